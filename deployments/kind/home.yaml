@@ -1,0 +1,5 @@
+# kind lets pods run on the control plane of a one-node cluster.
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+nodes:
+- role: control-plane
