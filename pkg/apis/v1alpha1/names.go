@@ -1,0 +1,44 @@
+package v1alpha1
+
+// These names are stored in users' clusters. A change to one needs a migration.
+const (
+	// Prefix starts every label and annotation that Peerlet owns. Users' keys with it never leave home.
+	Prefix = "peerlet.dev/"
+
+	// TaintKey and TaintValue keep pods that did not ask for it off a virtual node.
+	TaintKey   = "virtual-kubelet.io/provider"
+	TaintValue = "peerlet"
+
+	// Finalizer holds an offer until it is withdrawn, and a Node while it has offloaded pods.
+	Finalizer = Prefix + "peering"
+
+	// LabelOffload on a home namespace is consent for all of its pods.
+	LabelOffload = Prefix + "offload"
+
+	// LabelHomeCluster and LabelPeering say whose a remote object is. LabelOrigin is a digest of the two, because a
+	// selector can exclude one label but not a pair.
+	LabelHomeCluster = Prefix + "home-cluster"
+	LabelPeering     = Prefix + "peering"
+	LabelOrigin      = Prefix + "origin"
+	// LabelHomeNamespace names the home namespace of a remote object or namespace.
+	LabelHomeNamespace = Prefix + "home-namespace"
+
+	// AnnotationHomeUID and AnnotationNode tie a remote pod to its home pod and virtual node.
+	AnnotationHomeUID = Prefix + "home-uid"
+	AnnotationNode    = Prefix + "node"
+
+	// AnnotationAttempt marks a home pod whose remote create may have been sent. Its value is the pod's UID, a slash,
+	// and a remote resourceVersion from before that create.
+	AnnotationAttempt = Prefix + "attempt"
+	// AnnotationRemoteNamespace and AnnotationRemoteNode tell users where a home pod runs.
+	AnnotationRemoteNamespace = Prefix + "remote-namespace"
+	AnnotationRemoteNode      = Prefix + "remote-node"
+
+	// AnnotationExpose set to "true" on a home Service keeps its NodePort or LoadBalancer type remotely.
+	AnnotationExpose = Prefix + "expose"
+
+	// PodOffloaded is the home pod condition that is True once the remote cluster has accepted the pod.
+	PodOffloaded = Prefix + "Offloaded"
+	// ReasonRefused is its reason, and the pod's, while Peerlet will not offload the pod.
+	ReasonRefused = "OffloadRefused"
+)

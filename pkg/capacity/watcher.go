@@ -1,0 +1,123 @@
+package capacity
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
+)
+
+// churn is how long changes of other tenants' pods are gathered, since each would cost two writes at home.
+const churn = 700 * time.Millisecond
+
+// Watcher follows the facts of one remote cluster. Its methods are for one goroutine.
+type Watcher struct {
+	lifetime context.Context
+	remote   *remote.Cluster
+	wake     func(after time.Duration)
+
+	probed  bool
+	nodes   *live.Cache[*corev1.Node] // nil where nodes or pods cannot be read
+	tenants *tenants
+	quotas  map[string]quota // by remote namespace
+}
+
+type quota struct {
+	objects *live.Cache[*corev1.ResourceQuota]
+	tenants *tenants
+}
+
+// NewWatcher returns a watcher that calls wake when the facts may have changed, until ctx ends.
+func NewWatcher(ctx context.Context, r *remote.Cluster, wake func(after time.Duration)) *Watcher {
+	return &Watcher{lifetime: ctx, remote: r, wake: wake, quotas: map[string]quota{}}
+}
+
+// Facts returns what the offer needs, and starts the watches for that at first use.
+func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (Facts, error) {
+	if err := w.watchNodes(ctx); err != nil {
+		return Facts{}, err
+	}
+	facts := Facts{NodesKnown: w.nodes != nil}
+	if facts.NodesKnown {
+		if err := live.Wait(ctx, w.nodes, w.tenants.pods); err != nil {
+			return Facts{}, err
+		}
+		facts.Nodes, facts.Requested = w.nodes.All(), w.tenants.byNode()
+	}
+	if facts.NodesKnown && !spec.Autoscaled {
+		return facts, nil
+	}
+	for _, name := range spec.NamespaceMap {
+		left, err := w.quotaLeft(ctx, string(name))
+		if err != nil && !apierrors.IsForbidden(err) {
+			return Facts{}, err
+		}
+		facts.Quotas = append(facts.Quotas, left)
+	}
+	return facts, nil
+}
+
+func (w *Watcher) watchNodes(ctx context.Context) error {
+	if w.probed {
+		return nil
+	}
+	core, one := w.remote.CoreV1(), metav1.ListOptions{Limit: 1}
+	_, err := core.Nodes().List(ctx, one)
+	if err == nil {
+		_, err = core.Pods("").List(ctx, one)
+	}
+	if w.probed = apierrors.IsForbidden(err); w.probed {
+		klog.FromContext(ctx).Info("The remote's nodes or pods cannot be read, so capacity comes from quotas", "cause", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	w.probed, w.tenants = true, w.watchTenants("")
+	w.nodes = live.Watch(w.lifetime, core.Nodes(), live.Filter{}, trimNode)
+	w.nodes.Subscribe(w.lifetime, func(old, current *corev1.Node) {
+		same := equality.Semantic.DeepEqual
+		if old == nil || current == nil || !same(old.Labels, current.Labels) || !same(old.Spec, current.Spec) || !same(old.Status, current.Status) {
+			w.wake(churn / 10)
+		}
+	})
+	return nil
+}
+
+func trimNode(node *corev1.Node) {
+	node.Annotations = nil
+	for i, c := range node.Status.Conditions {
+		node.Status.Conditions[i] = corev1.NodeCondition{Type: c.Type, Status: c.Status}
+	}
+	node.Status = corev1.NodeStatus{Allocatable: node.Status.Allocatable, Conditions: node.Status.Conditions}
+}
+
+// quotaLeft subtracts other tenants' pods from a namespace's quotas. A quota's own count of use includes our pods.
+func (w *Watcher) quotaLeft(ctx context.Context, namespace string) (corev1.ResourceList, error) {
+	q, ok := w.quotas[namespace]
+	if !ok {
+		q = quota{live.Watch[*corev1.ResourceQuota](w.lifetime, w.remote.CoreV1().ResourceQuotas(namespace), live.Filter{}), w.watchTenants(namespace)}
+		q.objects.Subscribe(w.lifetime, func(_, _ *corev1.ResourceQuota) { w.wake(churn) })
+		w.quotas[namespace] = q
+	}
+	if err := live.Wait(ctx, q.objects, q.tenants.pods); err != nil {
+		return nil, err
+	}
+	hard, taken := corev1.ResourceList{}, corev1.ResourceList{}
+	for _, object := range q.objects.All() {
+		if len(object.Spec.Scopes) == 0 && object.Spec.ScopeSelector == nil { // a scoped quota bounds only some pods
+			tighten(hard, Requests(object.Spec.Hard))
+		}
+	}
+	for _, requests := range q.tenants.byNode() {
+		add(taken, requests)
+	}
+	return less(hard, taken), nil
+}

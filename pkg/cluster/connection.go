@@ -1,0 +1,85 @@
+// Package cluster connects to one API server, home or remote: kubeconfig, clients, identity and health.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// Connection is the clients of one API server.
+type Connection struct {
+	kubernetes.Interface
+	Config *rest.Config
+	HTTP   *http.Client
+	Health Health
+
+	dialer *connrotation.Dialer
+}
+
+// Connect prepares the clients, without a request. Their sockets are closed when ctx ends.
+func Connect(ctx context.Context, config *rest.Config) (*Connection, error) {
+	config = rest.CopyConfig(config)
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: probeTimeout, KeepAlive: 15 * time.Second}).DialContext
+	}
+	c := &Connection{Config: config, dialer: connrotation.NewDialer(config.Dial)}
+	config.Dial = c.dialer.DialContext
+	// Workers bound the requests in flight, and the server's priority and fairness does the rest.
+	config.QPS = -1
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.UserAgent = "peerlet"
+	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fenced{next} })
+
+	var err error
+	if c.HTTP, err = rest.HTTPClientFor(config); err != nil {
+		return nil, err
+	}
+	if c.Interface, err = kubernetes.NewForConfigAndClient(config, c.HTTP); err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, c.dialer.CloseAll)
+	return c, nil
+}
+
+// Identify returns the cluster's identity, the UID of its kube-system namespace.
+func (c *Connection) Identify(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var namespace corev1.Namespace
+	err := c.CoreV1().RESTClient().Get().Resource("namespaces").Name(metav1.NamespaceSystem).MaxRetries(0).Do(ctx).Into(&namespace)
+	return string(namespace.UID), err
+}
+
+// ErrFenced is the error of a write that was not sent, because the writer's lease may have passed to another.
+var ErrFenced = errors.New("the lease on this peering has lapsed")
+
+type fenceKey struct{}
+
+// WithFence returns a context under which writes are sent only while held returns true. Leader election alone does
+// not stop a process that wakes from a freeze.
+func WithFence(ctx context.Context, held func() bool) context.Context {
+	return context.WithValue(ctx, fenceKey{}, held)
+}
+
+type fenced struct{ next http.RoundTripper }
+
+func (f fenced) WrappedRoundTripper() http.RoundTripper { return f.next }
+
+func (f fenced) RoundTrip(request *http.Request) (*http.Response, error) {
+	if held, ok := request.Context().Value(fenceKey{}).(func() bool); ok && request.Method != http.MethodGet && !held() {
+		return nil, ErrFenced
+	}
+	return f.next.RoundTrip(request)
+}

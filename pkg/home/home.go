@@ -1,0 +1,105 @@
+// Package home is the home cluster: its clients, the caches that all peerings share, and its first-time set-up.
+package home
+
+import (
+	"context"
+	"sync"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/live"
+)
+
+// DefaultNamespace holds the offers and tunnels unless another is chosen.
+const DefaultNamespace = "peerlet-system"
+
+// Cluster is the home cluster. Each cache starts on first use.
+type Cluster struct {
+	*cluster.Connection
+	API       v1alpha1.Client
+	Namespace string
+
+	Offers  func() *live.Cache[*v1alpha1.ResourceOffer]
+	Tunnels func() *live.Cache[*v1alpha1.TunnelEndpoint]
+	Leases  func() *live.Cache[*coordinationv1.Lease]
+	// Nodes holds the virtual nodes.
+	Nodes      func() *live.Cache[*corev1.Node]
+	Namespaces func() *live.Cache[*corev1.Namespace]
+	Services   func() *live.Cache[*corev1.Service]
+	// ConfigMaps and Secrets tell of changes and hold no content.
+	ConfigMaps, Secrets func() *live.Cache[*live.Stamp]
+	// Authentication holds the ConfigMap with the cluster's client CA.
+	Authentication func() *live.Cache[*corev1.ConfigMap]
+	Events         func() record.EventRecorder
+}
+
+// AuthenticationConfigMap is in kube-system.
+const AuthenticationConfigMap = "extension-apiserver-authentication"
+
+// Connect prepares the clients, without a request. All stops when ctx ends.
+func Connect(ctx context.Context, config *rest.Config, namespace string) (*Cluster, error) {
+	connection, err := cluster.Connect(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return New(ctx, connection, namespace)
+}
+
+// New is Connect over a connection that is already made.
+func New(ctx context.Context, connection *cluster.Connection, namespace string) (h *Cluster, err error) {
+	h = &Cluster{Connection: connection, Namespace: namespace}
+	if h.API, err = v1alpha1.NewClient(h.Config, h.HTTP, namespace); err != nil {
+		return nil, err
+	}
+	names, err := metadata.NewForConfigAndClient(h.Config, h.HTTP)
+	if err != nil {
+		return nil, err
+	}
+	stamps := func(resource string) func() *live.Cache[*live.Stamp] {
+		return sync.OnceValue(func() *live.Cache[*live.Stamp] {
+			return live.Summarise(ctx, names.Resource(corev1.SchemeGroupVersion.WithResource(resource)), live.Filter{},
+				func(object *metav1.PartialObjectMetadata) *live.Stamp { return new(live.StampOf(object)) })
+		})
+	}
+	core := h.CoreV1()
+	h.Offers = live.Lazy[*v1alpha1.ResourceOffer](ctx, h.API.Offers, live.Filter{})
+	h.Tunnels = live.Lazy[*v1alpha1.TunnelEndpoint](ctx, h.API.Tunnels, live.Filter{})
+	h.Leases = live.Lazy[*coordinationv1.Lease](ctx, h.CoordinationV1().Leases(namespace), live.Filter{})
+	h.Nodes = live.Lazy[*corev1.Node](ctx, core.Nodes(), live.Filter{Labels: v1alpha1.LabelPeering})
+	h.Namespaces = live.Lazy[*corev1.Namespace](ctx, core.Namespaces(), live.Filter{})
+	h.Services = live.Lazy[*corev1.Service](ctx, core.Services(""), live.Filter{})
+	h.ConfigMaps, h.Secrets = stamps("configmaps"), stamps("secrets")
+	h.Authentication = live.Lazy[*corev1.ConfigMap](ctx, core.ConfigMaps(metav1.NamespaceSystem), live.Named(AuthenticationConfigMap))
+	h.Events = sync.OnceValue(func() record.EventRecorder {
+		broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
+		return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "peerlet"})
+	})
+	return h, nil
+}
+
+// Offer returns the named offer from the cache, or nil.
+func (h *Cluster) Offer(name string) *v1alpha1.ResourceOffer {
+	return h.Offers().Get(h.Namespace, name)
+}
+
+// Tunnel returns the named tunnel from the cache, or nil.
+func (h *Cluster) Tunnel(name string) *v1alpha1.TunnelEndpoint {
+	return h.Tunnels().Get(h.Namespace, name)
+}
+
+// WatchPods caches the pods of one node until ctx ends. The API server indexes this watch, as it does a kubelet's, so
+// the rest of the cluster's pods cost nothing.
+func (h *Cluster) WatchPods(ctx context.Context, node string) *live.Cache[*corev1.Pod] {
+	return live.Watch[*corev1.Pod](ctx, h.CoreV1().Pods(""), live.Filter{Fields: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+}

@@ -1,0 +1,36 @@
+package home
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"peerlet.dev/peerlet/pkg/cluster"
+)
+
+// Rights lists what a running process needs at home, with its offers in the namespace.
+func Rights(namespace string) []cluster.Right {
+	const read = "get list watch"
+	return []cluster.Right{
+		{Verbs: read + " create update delete", Resource: "nodes"},
+		{Verbs: "patch", Resource: "nodes/status"},
+		{Verbs: read + " patch delete", Resource: "pods"},
+		{Verbs: "update", Resource: "pods/status"},
+		{Verbs: "create", Resource: "pods/eviction"},
+		{Verbs: read, Resource: "namespaces"},
+		{Verbs: read, Resource: "configmaps"},
+		{Verbs: read, Resource: "secrets"},
+		{Verbs: read, Resource: "services"},
+		{Verbs: "create", Resource: "serviceaccounts/token"},
+		{Verbs: "create patch", Resource: "events"},
+		{Verbs: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault, Name: "kubernetes"},
+		{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: metav1.NamespaceSystem, Name: "kindnet"},
+		{Verbs: "get", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"},
+		{Verbs: "create", Group: "authentication.k8s.io", Resource: "tokenreviews"},
+		{Verbs: "create", Group: "authorization.k8s.io", Resource: "subjectaccessreviews"},
+		{Verbs: "get create update", Group: "coordination.k8s.io", Resource: "leases", Namespace: "kube-node-lease"},
+		{Verbs: read + " create update delete", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace},
+		{Verbs: read + " create update", Group: "peerlet.dev", Resource: "resourceoffers", Namespace: namespace},
+		{Verbs: "update", Group: "peerlet.dev", Resource: "resourceoffers/status", Namespace: namespace},
+		{Verbs: read + " create delete", Group: "peerlet.dev", Resource: "tunnelendpoints", Namespace: namespace},
+		{Verbs: "update", Group: "peerlet.dev", Resource: "tunnelendpoints/status", Namespace: namespace},
+	}
+}

@@ -1,0 +1,166 @@
+package live
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+// Source is the typed client of one resource, whose lists have type L.
+type Source[L runtime.Object] interface {
+	List(ctx context.Context, options metav1.ListOptions) (L, error)
+	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
+}
+
+// Filter selects objects on the server.
+type Filter struct{ Labels, Fields string }
+
+// Named selects one object.
+func Named(name string) Filter {
+	return Filter{Fields: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+// Resource is an API object.
+type Resource interface {
+	comparable
+	metav1.Object
+	runtime.Object
+}
+
+// Watch caches a resource until ctx ends. Each object loses its managed fields, and whatever trim clears.
+func Watch[T Resource, L runtime.Object](ctx context.Context, source Source[L], filter Filter, trim ...func(T)) *Cache[T] {
+	c := newCache[T]()
+	c.keep = func(object T) T {
+		object.SetManagedFields(nil)
+		for _, clear := range trim {
+			clear(object)
+		}
+		return object
+	}
+	go fill(ctx, source, filter, store[T, T]{c, c.keep})
+	return c
+}
+
+// Lazy returns a function that starts Watch at its first call, and returns that cache at every call.
+func Lazy[T Resource, L runtime.Object](ctx context.Context, source Source[L], filter Filter) func() *Cache[T] {
+	return sync.OnceValue(func() *Cache[T] { return Watch[T](ctx, source, filter) })
+}
+
+// Summarise caches a small summary of each object in its place.
+func Summarise[O any, T Object, L runtime.Object](ctx context.Context, source Source[L], filter Filter, summary func(O) T) *Cache[T] {
+	c := newCache[T]()
+	go fill(ctx, source, filter, store[O, T]{c, summary})
+	return c
+}
+
+func fill[O any, T Object, L runtime.Object](ctx context.Context, source Source[L], filter Filter, into store[O, T]) {
+	log := klog.FromContext(ctx)
+	var example O
+	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			// No version asks for a consistent list: a new leader must not start from before the old one's writes.
+			options.LabelSelector, options.FieldSelector, options.ResourceVersion = filter.Labels, filter.Fields, ""
+			return source.List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector, options.FieldSelector = filter.Labels, filter.Fields
+			events, err := source.Watch(ctx, options)
+			if err != nil && apierrors.ReasonForError(err) == metav1.StatusReasonUnknown {
+				into.cache.fail(err) // the reflector retries a refused connection without returning
+			}
+			return events, err
+		},
+	}, example, into, cache.ReflectorOptions{Name: "cache", Backoff: &wait.Backoff{Duration: time.Second, Jitter: 1}})
+
+	refused := false
+	wait.JitterUntilWithContext(klog.NewContext(ctx, log.V(2)), func(ctx context.Context) {
+		err := reflector.ListAndWatchWithContext(ctx)
+		if err != nil {
+			into.cache.fail(err)
+		}
+		// Outages are the health probe's to report, and a cache that never filled is Wait's.
+		if apierrors.IsForbidden(err) && !refused && into.cache.Synced() {
+			log.Error(err, "Lost the right to watch")
+		}
+		refused = apierrors.IsForbidden(err)
+	}, time.Second, 1, false)
+}
+
+// FromInformer feeds a cache from a caller's informer, with the objects that match, until ctx ends.
+func FromInformer[T Resource](ctx context.Context, informer cache.SharedIndexInformer, match func(T) bool) (*Cache[T], error) {
+	c := newCache[T]()
+	changed := func(object T) {
+		if match(object) {
+			c.apply(c.set, object)
+		}
+	}
+	registration, err := cache.NewTypedSharedIndexInformer[T](informer).AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
+		AddFunc:    changed,
+		UpdateFunc: func(_, object T) { changed(object) },
+		DeleteFunc: func(deleted cache.DeletedObject[T]) {
+			c.write.Lock()
+			defer c.write.Unlock()
+			var none T
+			if old := c.Get(deleted.GetNamespace(), deleted.GetName()); old != none {
+				c.commit(Either(old, deleted.OptionalObj), none)
+				c.reach(Either(old, deleted.OptionalObj).GetResourceVersion())
+			}
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		if cache.WaitFor(ctx, "", registration.HasSyncedChecker()) {
+			c.mu.Lock()
+			c.synced = true
+			c.mu.Unlock()
+			c.settle()
+		}
+		<-ctx.Done()
+		_ = informer.RemoveEventHandler(registration) // fails only for another informer's registration
+	}()
+	return c, nil
+}
+
+// store is the reflector's view of a cache.
+type store[O any, T Object] struct {
+	cache *Cache[T]
+	keep  func(O) T
+}
+
+func (s store[O, T]) Add(object any) error { return s.Update(object) }
+func (s store[O, T]) Resync() error        { return nil }
+
+func (s store[O, T]) Update(object any) error {
+	s.cache.apply(s.cache.set, s.keep(object.(O)))
+	return nil
+}
+
+func (s store[O, T]) Delete(object any) error {
+	s.cache.apply(s.cache.remove, s.keep(object.(O)))
+	return nil
+}
+
+func (s store[O, T]) Bookmark(version string) error {
+	s.cache.reach(version)
+	return nil
+}
+
+func (s store[O, T]) Replace(objects []any, version string) error {
+	listed := make([]T, len(objects))
+	for i, object := range objects {
+		listed[i] = s.keep(object.(O))
+	}
+	s.cache.replace(listed, version)
+	return nil
+}

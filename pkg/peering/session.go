@@ -1,0 +1,145 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/reflector"
+	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/vnode"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+var errRestart = errors.New("a new session must take over")
+
+// session serves a peering with one kubeconfig and one namespace mapping.
+type session struct {
+	Config
+	// kubeconfig is the one in use, and after run the one to use next.
+	kubeconfig cluster.Kubeconfig
+	remote     *remote.Cluster
+	// refused says why the newest kubeconfig is not in use.
+	refused cluster.Health
+	offer   types.UID
+}
+
+func holds(offer *v1alpha1.ResourceOffer) bool {
+	return slices.Contains(offer.Finalizers, v1alpha1.Finalizer)
+}
+
+func (s *session) run(ctx context.Context) (err error) {
+	h, name := s.Node.Home, s.Node.NodeName
+	// The finalizer comes before anything that a withdrawal would have to remove.
+	if err := h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) {
+		if s.offer = offer.UID; !holds(offer) && offer.DeletionTimestamp == nil {
+			offer.Finalizers = append(offer.Finalizers, v1alpha1.Finalizer)
+		}
+	}); err != nil {
+		return err
+	}
+	lifetime, end := work.Outlive(ctx)
+	defer end()
+	if s.remote, err = remote.Open(lifetime, s.kubeconfig.Config, h, remote.Origin{HomeID: s.Node.HomeClusterID, Peering: name}); err != nil {
+		return err
+	}
+	parts, running := errgroup.WithContext(ctx)
+	parts.Go(func() error { s.keepStatus(running); return nil })
+	parts.Go(func() error { return s.awaitKubeconfig(running) })
+	parts.Go(func() error {
+		switch err := s.runNode(running, lifetime); {
+		case errors.Is(err, vnode.ErrWithdrawn):
+			work.Retry(running, "withdrawal", s.withdraw)
+			return errRestart
+		case errors.Is(err, remote.ErrRemapped):
+			return errRestart
+		default:
+			return err
+		}
+	})
+	return parts.Wait()
+}
+
+func (s *session) runNode(ctx, lifetime context.Context) error {
+	// The node closes its listener, so it gets a duplicate, and the port stays ours between sessions.
+	socket, err := s.Listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	config, h := s.Node, s.Node.Home
+	config.RemoteClusterID = s.remote.ID.Get()
+	dependencies := reflector.New(lifetime, h, s.remote, s.HomeAPI, h.Events())
+	node, err := vnode.New(config, append(slices.Clone(s.Options), vnode.WithListener(listener), vnode.WithRemote(s.remote, dependencies))...)
+	if err != nil {
+		return err
+	}
+	reflecting, stop := context.WithCancel(ctx)
+	var reflection errgroup.Group
+	reflection.Go(func() error { dependencies.Run(reflecting); return nil })
+	if err = node.Run(ctx); err != nil && !errors.Is(err, vnode.ErrWithdrawn) && !errors.Is(err, remote.ErrRemapped) {
+		h.Events().Event(h.OfferReference(config.NodeName, s.offer), "Warning", "NodeFailed", err.Error())
+	}
+	stop()
+	return errors.Join(err, reflection.Wait())
+}
+
+// awaitKubeconfig keeps working credentials until the new ones have shown that they lead to the same cluster.
+func (s *session) awaitKubeconfig(ctx context.Context) error {
+	next, changed := s.Remote.AwaitChange(ctx, s.kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
+		_, err := remote.Verify(ctx, connection, s.Node.HomeClusterID, s.remote.ID.Get())
+		if fault := connection.Diagnose(err); fault != nil && fault.Reason != cluster.WrongCluster && s.remote.Health.Get() != nil {
+			return nil // no worse than the old ones, and their fault is the one worth showing
+		}
+		return err
+	}, &s.refused)
+	if !changed {
+		return nil
+	}
+	klog.FromContext(ctx).Info("The remote kubeconfig has changed")
+	s.kubeconfig = next
+	return errRestart
+}
+
+// withdraw does what is left once the node is drained. The finalizer goes last, so that a crash resumes here.
+func (s *session) withdraw(ctx context.Context) error {
+	h, name := s.Node.Home, s.Node.NodeName
+	left, err := vnode.Withdraw(ctx, h, s.remote)
+	if err != nil {
+		return err
+	}
+	if err := h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{}); cluster.IgnoreNotFound(err) != nil {
+		return err
+	}
+	message := "nothing of this peering is left in the remote cluster"
+	if len(left) > 0 {
+		message = "these namespaces are left in the remote cluster, since they may be of use or hold data: " + strings.Join(left, ", ")
+	}
+	klog.FromContext(ctx).Info("Withdrawn: " + message)
+	return cluster.IgnoreNotFound(h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) {
+		if offer.UID != s.offer {
+			return // a new offer of the same name
+		}
+		offer.Status.Groups = nil
+		for _, c := range []metav1.Condition{{Type: v1alpha1.OfferWithdrawn, Status: metav1.ConditionTrue}, {Type: v1alpha1.OfferReady, Status: metav1.ConditionFalse}} {
+			c.Reason, c.Message, c.ObservedGeneration = "Withdrawn", message, offer.Generation
+			meta.SetStatusCondition(&offer.Status.Conditions, c)
+		}
+		offer.Finalizers = slices.DeleteFunc(offer.Finalizers, func(f string) bool { return f == v1alpha1.Finalizer })
+	}))
+}

@@ -1,0 +1,90 @@
+package peering
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/capacity"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+// keepStatus writes the offer's capacity and conditions until ctx ends.
+func (s *session) keepStatus(ctx context.Context) {
+	h, name := s.Node.Home, s.Node.NodeName
+	loop := work.NewLoop(ctx, "offer status")
+	watcher := capacity.NewWatcher(ctx, s.remote, loop.WakeAfter)
+	s.remote.Health.Follow(ctx, loop.Wake)
+	s.refused.Follow(ctx, func() {
+		if fault := s.refused.Get(); fault != nil {
+			klog.FromContext(ctx).Error(fault, "Cannot use the newest remote kubeconfig")
+		}
+		loop.Wake()
+	})
+	h.Offers().Follow(ctx, name, func(_, _ *v1alpha1.ResourceOffer) { loop.Wake() })
+	loop.Run(ctx, func(ctx context.Context) error {
+		offer := h.Offer(name)
+		if offer == nil {
+			return nil
+		}
+		if at := offer.Spec.WithdrawalTimestamp; at != nil && time.Until(at.Time) > 0 {
+			loop.WakeAfter(time.Until(at.Time))
+		}
+		found := findings{fault: s.remote.Health.Get(), refused: s.refused.Get()}
+		if found.fault == nil {
+			var facts capacity.Facts
+			if facts, found.err = watcher.Facts(ctx, &offer.Spec); found.err == nil {
+				found.groups = []v1alpha1.Group{capacity.Compute(name, &offer.Spec, facts)}
+			}
+		}
+		return errors.Join(found.err, cluster.IgnoreNotFound(h.UpdateOffer(ctx, name, found.apply)))
+	})
+}
+
+// findings is what an offer's status is made from.
+type findings struct {
+	fault, refused *cluster.Fault
+	// groups is nil if there is a fault or err, and the last known capacity then stands.
+	groups []v1alpha1.Group
+	err    error
+}
+
+func (f findings) apply(offer *v1alpha1.ResourceOffer) {
+	if meta.IsStatusConditionTrue(offer.Status.Conditions, v1alpha1.OfferWithdrawn) {
+		return
+	}
+	set := func(kind string, fault *cluster.Fault, reason, message string) {
+		condition := metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: reason, Message: message, ObservedGeneration: offer.Generation}
+		if fault != nil {
+			condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, fault.Reason, fault.Message
+		}
+		meta.SetStatusCondition(&offer.Status.Conditions, condition)
+	}
+	if f.groups != nil {
+		offer.Status.Groups = f.groups
+	}
+	unready, credentials := f.fault, f.fault
+	if credentials != nil && credentials.Reason == cluster.Unreachable {
+		credentials = nil
+	}
+	if f.err != nil {
+		unready = &cluster.Fault{Reason: "CapacityUnknown", Message: "cannot read the remote's capacity: " + f.err.Error()}
+	}
+	if offer.Withdrawing(time.Now()) {
+		withdrawing := &cluster.Fault{Reason: "Withdrawing", Message: "the node is being drained, within its pods' disruption budgets"}
+		if f.fault != nil {
+			withdrawing.Message = "the withdrawal waits for the remote cluster: " + f.fault.Message
+		}
+		set(v1alpha1.OfferWithdrawn, withdrawing, "", "")
+		unready = withdrawing
+	}
+	set(v1alpha1.OfferReady, unready, "Offered", "the remote cluster answers and its capacity is known")
+	set(v1alpha1.OfferCredentialsAccepted, cmp.Or(f.refused, credentials), "Accepted", "the newest kubeconfig is in use")
+}

@@ -1,0 +1,257 @@
+package podreflector
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
+)
+
+func (j *job) refusal() string {
+	offer, namespace := j.Home.Offer(j.peering()), j.Home.Namespaces().Get("", j.key.Namespace)
+	if offer == nil || namespace == nil {
+		return ""
+	}
+	return refusal(j.home, namespace, &offer.Spec)
+}
+
+// due holds back a failing create. The queue's backoff cannot, because the writes of each attempt queue the pod again.
+func (j *job) due() bool {
+	wait := time.Until(j.retry)
+	if wait > 0 {
+		j.queue.AddAfter(j.key, wait)
+	}
+	return wait <= 0
+}
+
+// create offloads a pod that is known to have no copy.
+func (j *job) create(ctx context.Context) (failure error) {
+	defer func() {
+		if failure != nil {
+			seconds, _ := apierrors.SuggestsClientDelay(failure)
+			delay := max(time.Duration(seconds)*time.Second, 10*time.Millisecond<<min(j.tries, 9))
+			j.note(j.key, j.home.UID, func(t trace) trace { t.tries, t.retry = t.tries+1, time.Now().Add(delay); return t })
+		}
+	}()
+	offer := j.Home.Offer(j.peering())
+	if offer == nil || j.Home.Namespaces().Get("", j.key.Namespace) == nil {
+		return nil // the event of either queues the pod again
+	}
+	twin, refusal, err := j.prepare(ctx, offer)
+	if refusal != "" {
+		j.Dependencies.Release(j.key.Namespace, j.home.UID)
+		return j.write(ctx, unmarked(waiting(j.home, reasonRefused, refusal)))
+	}
+	if err == nil && j.home.Spec.RestartPolicy != corev1.RestartPolicyAlways {
+		if err := j.mark(ctx, offer); err != nil {
+			return cluster.IgnoreNotFound(err)
+		}
+	}
+	if err == nil {
+		if twin, err = j.send(ctx, twin, nil); err == nil {
+			j.n.Pods.Put(twin)
+			return nil
+		}
+		if apierrors.IsAlreadyExists(err) {
+			if err := j.checkRemote(ctx); err != nil || j.own() != nil {
+				return errors.Join(err, j.adopt(ctx))
+			}
+		} else if !rejected(err) {
+			return err // the mark stays until the remote's history has been asked
+		}
+	}
+	// No create has landed. A mark left on a pod that waits for long would outlast the history that clears it.
+	if apierrors.IsConflict(err) || errors.Is(err, cluster.ErrFenced) {
+		return errors.Join(err, j.write(ctx, unmarked(j.home)))
+	}
+	return errors.Join(err, j.write(ctx, unmarked(waiting(j.home, reasonWaiting, cluster.OneLine(err)))))
+}
+
+// adopt takes on a copy that a live read has found and the cache has not.
+func (j *job) adopt(ctx context.Context) error {
+	if j.own() == nil {
+		return nil
+	}
+	return j.mirror(ctx)
+}
+
+// prepare returns the remote pod once all is in place for it, or why the pod is refused.
+func (j *job) prepare(ctx context.Context, offer *v1alpha1.ResourceOffer) (twin *corev1.Pod, refusal string, err error) {
+	if refusal := j.refusal(); refusal != "" {
+		return nil, refusal, nil
+	}
+	if j.twin != nil {
+		return nil, "", errors.New("an earlier pod of this name is still stopping in the remote cluster")
+	}
+	if j.n, err = j.Remote.Ensure(ctx, j.key.Namespace); err != nil {
+		return nil, "", err
+	}
+	if refusal := refusalIn(j.home, j.n); refusal != "" {
+		return nil, refusal, nil
+	}
+	_ = j.n.Warnings.Wait(ctx) // pods run without the right to read events, too
+	to := j.destination(&offer.Spec)
+	if to.pins, err = j.Dependencies.Prepare(ctx, j.home); err != nil {
+		return nil, "", err
+	}
+	if twin = translate(j.home, to); twin.OwnerReferences == nil {
+		return nil, "", errors.New("the remote namespace is being deleted")
+	}
+
+	// A dry run shows whether the remote keeps fields that it has not been sent before, and spares a pod that it has
+	// refused the writes of another mark.
+	untried := j.kept.untried(&twin.Spec)
+	if len(untried) > 0 || j.home.Status.Reason == reasonWaiting && j.home.Spec.RestartPolicy != corev1.RestartPolicyAlways {
+		stored, err := j.send(ctx, twin, []string{metav1.DryRunAll})
+		if err != nil {
+			return nil, "", err
+		}
+		if dropped := j.kept.learn(untried, &stored.Spec); dropped != "" {
+			return nil, "the remote cluster would drop " + dropped + " from the pod, probably because a feature gate is off there", nil
+		}
+	}
+	return twin, "", nil
+}
+
+func (j *job) destination(offer *v1alpha1.ResourceOfferSpec) destination {
+	return destination{
+		node: j.Node, nodeIP: j.NodeIP, namespace: j.n.Name, labels: j.n.Labels, owner: j.n.Owner(), offer: offer, api: j.Dependencies.API,
+		homeNamespaces: func(selector labels.Selector) (names []string) {
+			for _, namespace := range j.Home.Namespaces().All() {
+				if selector.Matches(labels.Set(namespace.Labels)) {
+					names = append(names, namespace.Name)
+				}
+			}
+			return names
+		},
+	}
+}
+
+// send makes one attempt at a create. The client's own retries would hide an earlier attempt that landed.
+func (j *job) send(ctx context.Context, twin *corev1.Pod, dryRun []string) (*corev1.Pod, error) {
+	stored := new(corev1.Pod)
+	return stored, j.Remote.CoreV1().RESTClient().Post().Namespace(j.n.Name).Resource("pods").
+		VersionedParams(&metav1.CreateOptions{DryRun: dryRun}, scheme.ParameterCodec).Body(twin).MaxRetries(0).Do(ctx).Into(stored)
+}
+
+// rejected reports whether a failed create is known not to have landed.
+func rejected(err error) bool {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		code := status.ErrStatus.Code
+		return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusRequestTimeout
+	}
+	network, ok := errors.AsType[*net.OpError](err)
+	return ok && network.Op == "dial" || errors.Is(err, cluster.ErrFenced)
+}
+
+// mark records that a create may follow, and lets the pod outlast an outage.
+func (j *job) mark(ctx context.Context, offer *v1alpha1.ResourceOffer) error {
+	written, err := patch(ctx, j.Home.CoreV1().Pods(j.key.Namespace), j.home, marked(j.home, j.n.Pods.Version(), offer.Spec.OutageTolerance))
+	if err == nil {
+		j.home = written
+		j.Pods.Put(written)
+	}
+	return err
+}
+
+// defaultToleration is what the API server gives a pod that says nothing of failing nodes, in seconds.
+const defaultToleration = 300
+
+func marked(home *corev1.Pod, version string, tolerance *metav1.Duration) *corev1.Pod {
+	pod := *home
+	pod.Annotations, pod.Spec.Tolerations = maps.Clone(home.Annotations), slices.Clone(home.Spec.Tolerations)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAttempt, string(home.UID)+"/"+version)
+	var seconds *int64
+	if tolerance != nil {
+		seconds = new(max(defaultToleration, int64(tolerance.Seconds())))
+	}
+	for i, t := range pod.Spec.Tolerations {
+		if (t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable) && t.TolerationSeconds != nil && *t.TolerationSeconds == defaultToleration {
+			pod.Spec.Tolerations[i].TolerationSeconds = seconds
+		}
+	}
+	return &pod
+}
+
+func unmarked(home *corev1.Pod) *corev1.Pod {
+	pod := *home
+	pod.Annotations = maps.Clone(home.Annotations)
+	delete(pod.Annotations, v1alpha1.AnnotationAttempt)
+	return &pod
+}
+
+// checkPast replays the remote's changes to this pod name since the mark. Only a whole and empty replay shows that
+// the create did not land: the copy may have run and been deleted since.
+func (j *job) checkPast(ctx context.Context) error {
+	version, _ := attempt(j.home)
+	if j.past = mayHaveLanded; j.n == nil || version == "" {
+		return nil
+	}
+	const window = time.Second
+	started := time.Now()
+	replay, err := j.Remote.CoreV1().Pods(j.n.Name).Watch(ctx, metav1.ListOptions{
+		FieldSelector: live.Named(j.key.Name).Fields, ResourceVersion: version, TimeoutSeconds: new(int64(window.Seconds())),
+	})
+	if err == nil {
+		defer replay.Stop()
+		for event := range replay.ResultChan() {
+			if twin, ok := event.Object.(*corev1.Pod); !ok {
+				err = apierrors.FromObject(event.Object)
+			} else if remote.HomeUID(twin) == j.home.UID {
+				j.trace = j.saw(twin, event.Type == watch.Deleted)
+			}
+		}
+	}
+	switch {
+	case j.last != nil:
+		j.remoteChecked = false // it may have landed since the last read
+		return nil
+	case apierrors.IsResourceExpired(err), apierrors.IsGone(err), apierrors.IsBadRequest(err), apierrors.IsInvalid(err):
+		return nil
+	case err != nil:
+		return err
+	case time.Since(started) < window || ctx.Err() != nil:
+		return fmt.Errorf("the remote cluster's history of pod %s broke off", j.key.Name)
+	}
+	j.past = notLanded
+	return nil
+}
+
+// patch sends the difference between two states of a pod, on condition that it is still in the first.
+func patch(ctx context.Context, pods typedcorev1.PodInterface, old, changed *corev1.Pod, subresource ...string) (*corev1.Pod, error) {
+	base := *old
+	base.UID, base.ResourceVersion = "", "" // which puts them into the patch
+	before, err := json.Marshal(&base)
+	if err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(changed)
+	if err != nil {
+		return nil, err
+	}
+	difference, err := strategicpatch.CreateTwoWayMergePatch(before, after, corev1.Pod{})
+	if err != nil {
+		return nil, err
+	}
+	return pods.Patch(ctx, old.Name, types.StrategicMergePatchType, difference, metav1.PatchOptions{}, subresource...)
+}

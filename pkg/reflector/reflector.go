@@ -1,0 +1,112 @@
+// Package reflector keeps remote copies of what offloaded pods depend on, for as long as they do.
+package reflector
+
+import (
+	"context"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+const workers = 16
+
+// Reflector serves all the pods of one peering.
+type Reflector struct {
+	home   *home.Cluster
+	remote *remote.Cluster
+	events record.EventRecorder
+	queue  work.Queue[key]
+	// API is where offloaded pods reach the home API server.
+	API Address
+
+	// These start the home watch of a kind, which many peerings never need.
+	configMaps, secrets func() *live.Cache[*live.Stamp]
+
+	mu     sync.RWMutex
+	scopes map[string]*scope // by home namespace
+}
+
+// New returns a reflector that follows both clusters until ctx ends.
+func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, events record.EventRecorder) *Reflector {
+	f := &Reflector{home: h, remote: r, API: api, events: events, queue: work.NewQueue[key](ctx), scopes: map[string]*scope{}}
+	follow := func(start func() *live.Cache[*live.Stamp], keyOf func(s *scope, name string) key) func() *live.Cache[*live.Stamp] {
+		return sync.OnceValue(func() *live.Cache[*live.Stamp] {
+			start().Subscribe(ctx, func(old, current *live.Stamp) {
+				object := live.Either(old, current)
+				if s := f.scope(object.GetNamespace()); s != nil {
+					s.touch(keyOf(s, object.GetName()))
+				}
+			})
+			return start()
+		})
+	}
+	f.configMaps = follow(h.ConfigMaps, func(s *scope, name string) key { return key{s.configMaps, ConfigMapName(name)} })
+	f.secrets = follow(h.Secrets, func(s *scope, name string) key { return key{s.secrets, name} })
+	r.Follow(ctx, func(n *remote.Namespace) {
+		s := newScope(ctx, f, n)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.scopes[n.Home] = s
+	})
+	h.Services().Subscribe(ctx, func(old, current *corev1.Service) {
+		if s := f.scope(live.Either(old, current).Namespace); s != nil {
+			s.serviceChanged(old, current)
+		}
+	})
+	h.Tunnels().Follow(ctx, r.Origin.Peering, func(_, current *v1alpha1.TunnelEndpoint) {
+		for home := range r.Namespaces() {
+			if s := f.scope(home); s != nil && current == nil {
+				s.warnAll()
+			}
+		}
+	})
+	return f
+}
+
+// Run keeps the copies in step until ctx ends.
+func (f *Reflector) Run(ctx context.Context) {
+	f.queue.Run(ctx, workers, func(ctx context.Context, k key) error {
+		if err := f.remote.Usable(); err != nil {
+			f.queue.AddAfter(k, recheck)
+			return nil //nolint:nilerr // the node's conditions report it
+		}
+		return k.kind.repair(ctx, k.name)
+	})
+}
+
+func (f *Reflector) scope(home string) *scope {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.scopes[home]
+}
+
+// Hold keeps what a pod refers to in its remote namespace, which must be open, until Release.
+func (f *Reflector) Hold(pod *corev1.Pod) { f.scope(pod.Namespace).holdPod(pod) }
+
+// Release lets go of what a pod held, if anything.
+func (f *Reflector) Release(namespace string, pod types.UID) {
+	if s := f.scope(namespace); s != nil {
+		s.releasePod(pod)
+	}
+}
+
+// Prepare is Hold, and returns once the copies are in place. It gives the names to pin in the pod.
+func (f *Reflector) Prepare(ctx context.Context, pod *corev1.Pod) ([]corev1.HostAlias, error) {
+	if err := live.Wait(ctx, f.home.Services(), f.home.Tunnels()); err != nil {
+		return nil, err
+	}
+	s := f.scope(pod.Namespace)
+	s.holdPod(pod)
+	if err := s.deliver(ctx, pod.UID); err != nil {
+		return nil, err
+	}
+	return s.pins()
+}

@@ -1,0 +1,166 @@
+package reflector
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
+)
+
+// scope is the copies in one remote namespace, and who holds them.
+type scope struct {
+	*Reflector
+	n *remote.Namespace
+
+	configMaps *kind[*corev1.ConfigMap]
+	secrets    *kind[*corev1.Secret]
+	services   *kind[*corev1.Service]
+	slices     *kind[*discoveryv1.EndpointSlice]
+
+	// mu guards the fields below and the kinds' entries. Cache subscribers take it, so no cache is written under it.
+	mu   sync.Mutex
+	pods map[types.UID]holder[*corev1.Pod]
+	// Home Services, by name, hold their copies while there are pods. The home API's Service has the empty name.
+	homeServices map[string]holder[*corev1.Service]
+	// unclaimed has the running copies from an earlier run that no Hold has spoken for yet.
+	unclaimed sets.Set[types.UID]
+	warned    sets.Set[string] // Services known to select pods without an address
+}
+
+type holder[T runtime.Object] struct {
+	object T
+	keys   []key
+}
+
+func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
+	s := &scope{
+		Reflector: f, n: n, unclaimed: sets.Set[types.UID]{}, warned: sets.Set[string]{},
+		pods: map[types.UID]holder[*corev1.Pod]{}, homeServices: map[string]holder[*corev1.Service]{},
+	}
+	n.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		uid := remote.HomeUID(live.Either(old, current))
+		if _, held := s.pods[uid]; current == nil || remote.Ended(current) || current.DeletionTimestamp != nil {
+			s.unclaimed.Delete(uid)
+		} else if old == nil && !held {
+			s.unclaimed.Insert(uid)
+		}
+	})
+	core := f.remote.CoreV1()
+	s.configMaps = newKind(ctx, s, "ConfigMap", core.ConfigMaps(n.Name), n.ConfigMaps, mergeConfigMap, remote.Anchor)
+	s.secrets = newKind(ctx, s, "Secret", core.Secrets(n.Name), n.Secrets, mergeSecret, "")
+	// The home API's Service stays between pods, which saves a lone pod four writes.
+	s.services = newKind(ctx, s, "Service", core.Services(n.Name), n.Services, mergeService, s.apiService())
+	s.slices = newKind(ctx, s, "EndpointSlice", f.remote.DiscoveryV1().EndpointSlices(n.Name), n.Slices, mergeSlice, apiSlice)
+	return s
+}
+
+func (s *scope) holdPod(pod *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pods) == 0 {
+		s.holdServices()
+	}
+	old, held := s.pods[pod.UID]
+	keys := old.keys
+	// Ephemeral containers are the only way for a pod to gain a reference.
+	if !held || len(old.object.Spec.EphemeralContainers) != len(pod.Spec.EphemeralContainers) {
+		keys = s.references(pod)
+		release(old.keys)
+	}
+	s.pods[pod.UID] = holder[*corev1.Pod]{pod, keys}
+	s.unclaimed.Delete(pod.UID)
+	if !held || !sameLabels(old.object, pod) {
+		for _, service := range s.homeServices {
+			s.warnUnreachable(service.object, pod)
+		}
+	}
+}
+
+func (s *scope) releasePod(uid types.UID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	release(s.pods[uid].keys)
+	if delete(s.pods, uid); len(s.pods) == 0 {
+		for _, service := range s.homeServices {
+			release(service.keys)
+		}
+		clear(s.homeServices)
+	}
+}
+
+func release(keys []key) {
+	for _, k := range keys {
+		k.kind.release(k.name)
+	}
+}
+
+// touch queues a copy if anything holds it.
+func (s *scope) touch(k key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if k.kind.held(k.name) {
+		s.queue.Add(k)
+	}
+}
+
+// deliver puts in place all that a pod needs to start.
+func (s *scope) deliver(ctx context.Context, pod types.UID) error {
+	since := time.Now()
+	s.mu.Lock()
+	keys := slices.Clone(s.pods[pod].keys)
+	for _, service := range s.homeServices {
+		keys = append(keys, service.keys...)
+	}
+	s.mu.Unlock()
+	for _, k := range keys {
+		// Not every lender allows the slice. Without it the name kubernetes.default leads nowhere, which is safe.
+		if k.kind == syncer(s.slices) {
+			continue
+		}
+		if err := k.kind.sync(ctx, k.name, since); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// accounted reports whether every holder is known, so that a copy without one may go.
+func (s *scope) accounted() bool {
+	// The caches are asked first: a filled one has told its subscribers everything.
+	synced := s.n.Pods.Synced() && s.home.Services().Synced()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return synced && len(s.unclaimed) == 0
+}
+
+// warnHolders tells some of those who hold a copy that it is not in step.
+func (s *scope) warnHolders(k key, err error) {
+	const most = 10
+	var objects []runtime.Object
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, service := range s.homeServices {
+		if service.object != nil && slices.Contains(service.keys, k) {
+			objects = append(objects, service.object)
+		}
+	}
+	for _, pod := range s.pods {
+		if len(objects) < most && (slices.Contains(pod.keys, k) || slices.Contains(s.homeServices[""].keys, k)) {
+			objects = append(objects, pod.object)
+		}
+	}
+	for _, object := range objects {
+		s.events.Event(object, corev1.EventTypeWarning, "ReflectionFailed", err.Error())
+	}
+}

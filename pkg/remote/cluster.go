@@ -1,0 +1,169 @@
+// Package remote is one remote cluster: its clients and health, and the namespaces that we use there with their caches.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	"golang.org/x/sync/singleflight"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+// ErrRemapped says that a namespace must move. Namespaces move only between runs, when no pod is on its way there.
+var ErrRemapped = errors.New("the namespace mapping has changed")
+
+// Cluster is the remote cluster of one peering.
+type Cluster struct {
+	*cluster.Connection
+	Origin Origin
+	// ID is the cluster's identity: the offer's record, or else what it first answered.
+	ID live.Value[string]
+	// Discovered turns true once the namespaces that earlier runs used are open.
+	Discovered live.Value[bool]
+	// Remapped turns true when this Cluster must be replaced by a new one; see ErrRemapped.
+	Remapped live.Value[bool]
+
+	home     *home.Cluster
+	lifetime context.Context // of the caches
+	claims   singleflight.Group
+	// recording keeps a burst of new namespaces from conflicting over the offer.
+	recording sync.Mutex
+
+	// opening orders the opening of namespaces with the arrival of followers, which it guards.
+	opening   sync.Mutex
+	followers map[*func(*Namespace)]struct{}
+
+	mu         sync.RWMutex
+	namespaces map[string]*Namespace // by home name
+}
+
+// Open connects to a peering's remote cluster for as long as ctx lasts. It returns once Health is known, good or bad.
+func Open(ctx context.Context, config *rest.Config, h *home.Cluster, origin Origin) (*Cluster, error) {
+	connection, err := cluster.Connect(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	// Read live: the cache may lag behind the last leader's records.
+	offer, err := h.API.Offers.Get(ctx, origin.Peering, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading the offer: %w", err)
+	}
+	h.Offers().Put(offer)
+	c := &Cluster{
+		Connection: connection, Origin: origin, home: h, lifetime: ctx,
+		followers: map[*func(*Namespace)]struct{}{}, namespaces: map[string]*Namespace{},
+	}
+	c.ID.Set(offer.Status.RemoteClusterID)
+	h.Offers().Follow(ctx, origin.Peering, func(_, current *v1alpha1.ResourceOffer) {
+		if current != nil && current.Generation > offer.Generation && !maps.Equal(current.Spec.NamespaceMap, offer.Spec.NamespaceMap) {
+			c.Remapped.Set(true)
+		}
+	})
+	c.Probe(ctx, "remote", func(ctx context.Context) error {
+		id, err := Verify(ctx, connection, origin.HomeID, c.ID.Get())
+		if err == nil {
+			c.ID.Set(id)
+		}
+		return err
+	})
+	go func() {
+		c.Discovered.Set(c.AwaitHealth(ctx) && work.Retry(ctx, "remote namespaces", func(ctx context.Context) error { return c.discover(ctx, offer) }))
+	}()
+	return c, nil
+}
+
+// Verify returns the identity of the cluster behind a connection. That must not be home, and must be want if given:
+// in any other cluster every pod would look lost.
+func Verify(ctx context.Context, connection *cluster.Connection, homeID, want string) (string, error) {
+	id, err := connection.Identify(ctx)
+	switch host := connection.Config.Host; {
+	case err != nil:
+		return "", err
+	case id == homeID:
+		return "", &cluster.Fault{Reason: cluster.WrongCluster, Message: host + " is the home cluster itself; give the kubeconfig or context of another cluster"}
+	case want != "" && id != want:
+		return "", &cluster.Fault{Reason: cluster.WrongCluster, Message: fmt.Sprintf(
+			"%s is cluster %s, but this peering is with cluster %s; give that cluster's kubeconfig, or another name for a new peering", host, id, want)}
+	}
+	return id, nil
+}
+
+// Usable returns nil if the cluster answers and its namespaces are known, or else why not.
+func (c *Cluster) Usable() error {
+	if fault := c.Health.Get(); fault != nil {
+		return fault
+	}
+	if !c.Discovered.Get() {
+		return ErrStarting
+	}
+	return nil
+}
+
+// ErrStarting says that the remote namespaces are still being read.
+var ErrStarting = errors.New("still reading the remote cluster")
+
+// Lookup returns the remote namespace of a home namespace, or nil if it has none yet.
+func (c *Cluster) Lookup(home string) *Namespace {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.namespaces[home]
+}
+
+// Namespaces returns the open namespaces, by home name.
+func (c *Cluster) Namespaces() map[string]*Namespace {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return maps.Clone(c.namespaces)
+}
+
+// Follow calls opened for each namespace, open now or later, until ctx ends, and before Lookup returns a new one.
+func (c *Cluster) Follow(ctx context.Context, opened func(*Namespace)) {
+	c.opening.Lock()
+	defer c.opening.Unlock()
+	for _, namespace := range c.Namespaces() {
+		opened(namespace)
+	}
+	c.followers[&opened] = struct{}{}
+	context.AfterFunc(ctx, func() {
+		c.opening.Lock()
+		defer c.opening.Unlock()
+		delete(c.followers, &opened)
+	})
+}
+
+func (c *Cluster) open(home, name string) *Namespace {
+	c.opening.Lock()
+	defer c.opening.Unlock()
+	if namespace := c.Lookup(home); namespace != nil {
+		return namespace
+	}
+	namespace := c.watch(home, name)
+	for opened := range c.followers {
+		(*opened)(namespace)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.namespaces[home] = namespace
+	return namespace
+}
+
+// Rights lists what Peerlet needs in a remote namespace, or with an empty name in all that it will create.
+func Rights(namespace string) []cluster.Right {
+	const all = "get list watch create delete deletecollection"
+	return []cluster.Right{
+		{Verbs: all + " patch", Resource: "pods", Namespace: namespace},
+		{Verbs: all + " update", Resource: "configmaps", Namespace: namespace},
+		{Verbs: all + " update", Resource: "secrets", Namespace: namespace},
+		{Verbs: all + " update", Resource: "services", Namespace: namespace},
+	}
+}

@@ -1,0 +1,85 @@
+package remote
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+)
+
+// discover opens every namespace that may hold pods from an earlier run, and lets go of empty ones that the offer has
+// since mapped elsewhere.
+func (c *Cluster) discover(ctx context.Context, offer *v1alpha1.ResourceOffer) error {
+	err := c.home.UpdateOffer(ctx, offer.Name, func(offer *v1alpha1.ResourceOffer) { offer.Status.RemoteClusterID = c.ID.Get() })
+	if err != nil {
+		return err
+	}
+	// The record is enough unless the offer was removed by force, and then labels and the map are what is left.
+	labelled, err := c.labelled(ctx)
+	if err != nil {
+		return err
+	}
+	known := map[string]string{}
+	for _, namespace := range labelled {
+		if home := namespace.Labels[v1alpha1.LabelHomeNamespace]; slices.Contains(c.Origin.candidates(offer, home), namespace.Name) {
+			known[home] = namespace.Name
+		}
+	}
+	for home, name := range offer.Spec.NamespaceMap {
+		known[home] = string(name)
+	}
+	fresh := maps.Clone(known)
+	maps.Copy(known, offer.Status.Namespaces)
+
+	for home, name := range known {
+		if slices.Contains(c.Origin.candidates(offer, home), name) {
+			c.open(home, name)
+			continue
+		}
+		moved, err := c.leave(ctx, home, name)
+		if err != nil {
+			return err
+		}
+		if moved && fresh[home] != "" {
+			c.open(home, fresh[home])
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) labelled(ctx context.Context) ([]corev1.Namespace, error) {
+	list, err := c.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelOrigin + "=" + c.Origin.ID()})
+	if apierrors.IsForbidden(err) {
+		return nil, nil
+	}
+	return list.Items, err
+}
+
+// leave gives up a namespace if it has no pods of ours, and otherwise keeps using it until it has none.
+func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
+	pods, err := c.CoreV1().Pods(name).List(ctx, metav1.ListOptions{LabelSelector: c.selector(home), Limit: 1})
+	if err != nil {
+		return false, err
+	}
+	if len(pods.Items) == 0 {
+		_, err := c.clear(ctx, home, name)
+		if err == nil {
+			err = c.record(ctx, home, "")
+		}
+		return err == nil, err
+	}
+	klog.FromContext(ctx).Info("A namespace moves once its pods have gone", "namespace", home, "remoteNamespace", name)
+	n := c.open(home, name)
+	n.Pods.Subscribe(c.lifetime, func(_, current *corev1.Pod) {
+		if current == nil && len(n.Pods.In(name)) == 0 {
+			c.Remapped.Set(true)
+		}
+	})
+	return false, nil
+}

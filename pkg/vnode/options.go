@@ -1,0 +1,65 @@
+package vnode
+
+import (
+	"maps"
+	"net"
+
+	"github.com/virtual-kubelet/virtual-kubelet/node"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+
+	"peerlet.dev/peerlet/pkg/kubeletapi"
+	"peerlet.dev/peerlet/pkg/reflector"
+	"peerlet.dev/peerlet/pkg/remote"
+)
+
+// Option changes one default of a Node.
+type Option func(*Node)
+
+// WithClient uses the caller's client for the home cluster's built-in kinds. It excludes InitConfig.Home.
+func WithClient(client kubernetes.Interface) Option { return func(n *Node) { n.client = client } }
+
+// WithPodInformer takes the node's pods from an informer that the caller runs, in place of a watch of its own.
+func WithPodInformer(informer cache.SharedIndexInformer) Option {
+	return func(n *Node) { n.informer = informer }
+}
+
+// WithNodeTemplate adds the template's labels, annotations and taints to the node.
+func WithNodeTemplate(template *corev1.Node) Option {
+	return func(n *Node) {
+		template := template.DeepCopy()
+		for extra, values := range map[*map[string]string]map[string]string{&n.config.ExtraLabels: template.Labels, &n.config.ExtraAnnotations: template.Annotations} {
+			if values != nil {
+				maps.Copy(values, *extra)
+				*extra = values
+			}
+		}
+		n.config.ExtraTaints = append(template.Spec.Taints, n.config.ExtraTaints...)
+	}
+}
+
+// WithEventRecorder sends the node's events to the recorder.
+func WithEventRecorder(recorder record.EventRecorder) Option {
+	return func(n *Node) { n.events = recorder }
+}
+
+// WithWorkers sets how many pods are reconciled at once.
+func WithWorkers(workers int) Option { return func(n *Node) { n.workers = workers } }
+
+// WithStatusErrorHandler is told of failed writes of the node's status. If it returns nil, the write is tried again.
+func WithStatusErrorHandler(handler node.ErrorHandler) Option {
+	return func(n *Node) { n.statusFailed = handler }
+}
+
+// WithListener serves the kubelet API on the listener, which Run closes, and not on InitConfig.DaemonPort.
+func WithListener(listener net.Listener) Option { return func(n *Node) { n.listener = listener } }
+
+// WithTLS says where the kubelet API's certificate comes from. By default it is self-signed.
+func WithTLS(tls kubeletapi.TLS) Option { return func(n *Node) { n.tls = tls } }
+
+// WithRemote joins the node to a peering's open remote cluster and running reflector. The caller then calls Withdraw.
+func WithRemote(r *remote.Cluster, dependencies *reflector.Reflector) Option {
+	return func(n *Node) { n.remote, n.dependencies = r, dependencies }
+}

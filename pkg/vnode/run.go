@@ -1,0 +1,193 @@
+package vnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/virtual-kubelet/virtual-kubelet/node"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/kubeletapi"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/nodeprovider"
+	"peerlet.dev/peerlet/pkg/podreflector"
+	"peerlet.dev/peerlet/pkg/reflector"
+	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+func (n *Node) run(ctx context.Context) (err error) {
+	c := &n.config
+	if n.listener == nil {
+		if n.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", c.DaemonPort)); err != nil {
+			return err
+		}
+	}
+	defer n.listener.Close()
+	if address, ok := n.listener.Addr().(*net.TCPAddr); ok {
+		c.DaemonPort = address.AddrPort().Port()
+	}
+	// Connections and caches outlive the workers, which finish their last writes on them.
+	lifetime, end := work.Outlive(ctx)
+	defer end()
+	alone := n.remote == nil
+	if err := n.connect(ctx, lifetime); err != nil {
+		return err
+	}
+
+	drained, tell := make(chan struct{}), c.PodProviderStopper
+	c.PodProviderStopper, c.Health, c.RemoteEmpty = drained, &n.remote.Health, func() bool { return n.remote.Empty(c.NodeName) }
+	parts, running := errgroup.WithContext(ctx)
+	registered := make(chan struct{})
+	parts.Go(func() error { return n.runController(running, lifetime, registered) })
+	parts.Go(func() error {
+		select {
+		case <-registered:
+			n.startWorkers(running, parts, alone)
+			close(n.ready)
+		case <-running.Done():
+		}
+		select {
+		case <-drained:
+			return ErrWithdrawn
+		case <-running.Done():
+			return nil
+		}
+	})
+	parts.Go(func() error {
+		if n.remote.Remapped.Await(running, func(remapped bool) bool { return remapped }) {
+			return remote.ErrRemapped
+		}
+		return nil
+	})
+	if err = parts.Wait(); errors.Is(err, ErrWithdrawn) && tell != nil {
+		close(tell)
+	}
+	if errors.Is(err, ErrWithdrawn) && alone {
+		work.Retry(ctx, "withdrawal", func(ctx context.Context) error {
+			_, err := Withdraw(ctx, c.Home, n.remote)
+			return err
+		})
+	}
+	return err
+}
+
+// connect makes what the options have not given.
+func (n *Node) connect(ctx, lifetime context.Context) (err error) {
+	c := &n.config
+	if c.Home == nil {
+		connection, err := cluster.Connect(lifetime, c.HomeConfig)
+		if err != nil {
+			return err
+		}
+		if n.client != nil {
+			connection.Interface = n.client
+		}
+		if c.Home, err = home.New(lifetime, connection, c.Namespace); err != nil {
+			return err
+		}
+	}
+	if c.Namespace = c.Home.Namespace; n.events == nil {
+		n.events = c.Home.Events()
+	}
+	if n.informer != nil {
+		if c.Pods, err = live.FromInformer(lifetime, n.informer, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == c.NodeName }); err != nil {
+			return err
+		}
+	} else if c.Pods == nil {
+		c.Pods = c.Home.WatchPods(lifetime, c.NodeName)
+	}
+	if n.remote != nil {
+		return nil
+	}
+	if c.HomeClusterID == "" {
+		if c.HomeClusterID, err = c.Home.Identify(ctx); err != nil {
+			return err
+		}
+	}
+	address, err := c.Home.APIAddress(ctx)
+	if err != nil {
+		return err
+	}
+	api, err := reflector.ParseAddress(address)
+	if err != nil {
+		return err
+	}
+	if n.remote, err = remote.Open(lifetime, c.RemoteConfig, c.Home, remote.Origin{HomeID: c.HomeClusterID, Peering: c.NodeName}); err == nil {
+		n.dependencies = reflector.New(lifetime, c.Home, n.remote, api, n.events)
+	}
+	return err
+}
+
+func (n *Node) startWorkers(ctx context.Context, parts *errgroup.Group, alone bool) {
+	c := &n.config
+	if alone {
+		parts.Go(func() error { n.dependencies.Run(ctx); return nil })
+	}
+	parts.Go(func() error {
+		podreflector.Run(ctx, podreflector.Config{
+			Node: c.NodeName, NodeIP: c.InternalIP, Home: c.Home, Remote: n.remote, Pods: c.Pods, Dependencies: n.dependencies, Events: n.events, Workers: n.workers,
+		})
+		return nil
+	})
+	parts.Go(func() error {
+		return kubeletapi.Serve(ctx, n.listener, kubeletapi.Config{
+			TLS: n.tls, Node: c.NodeName, NodeIP: c.InternalIP, Home: c.Home, Remote: n.remote, Pods: c.Pods, Events: n.events,
+		})
+	})
+}
+
+// runController publishes the node until ctx ends, and closes registered once it exists.
+func (n *Node) runController(ctx, lifetime context.Context, registered chan struct{}) error {
+	c := &n.config
+	ctx, stopProvider := context.WithCancel(ctx)
+	defer stopProvider()
+	provider := nodeprovider.NewLiqoNodeProvider(c)
+	ready := provider.StartProvider(ctx)
+	controller, err := node.NewNodeController(provider, provider.GetNode(), ownNode{c.Home.CoreV1().Nodes(), c.Namespace},
+		node.WithNodeEnableLeaseV1(c.Home.CoordinationV1().Leases(corev1.NamespaceNodeLease), node.DefaultLeaseDuration),
+		node.WithNodeStatusUpdateInterval(5*time.Minute), // as a kubelet's; the lease is the heartbeat
+		node.WithNodeStatusUpdateErrorHandler(n.statusFailed))
+	if err != nil || ctx.Err() != nil {
+		return err
+	}
+	// The controller stops last, since the provider blocks on handing it a change.
+	controlling, stop := context.WithCancel(lifetime)
+	defer stop()
+	go func() { _ = controller.Run(controlling) }() // its error comes through Err
+	select {
+	case <-controller.Ready():
+		close(ready)
+		close(registered)
+	case <-controller.Done():
+		return fmt.Errorf("registering node %s: %w", c.NodeName, controller.Err())
+	case <-ctx.Done():
+	}
+	select {
+	case <-provider.Done():
+	case <-controller.Done():
+	}
+	return nil
+}
+
+// ownNode keeps NodeController, which reads before each write, off a node of the same name that is not ours.
+type ownNode struct {
+	typedcorev1.NodeInterface
+	namespace string
+}
+
+func (o ownNode) Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.Node, error) {
+	found, err := o.NodeInterface.Get(ctx, name, options)
+	if err != nil {
+		return nil, err
+	}
+	return found, nodeprovider.CheckOurs(found, o.namespace)
+}

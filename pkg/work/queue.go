@@ -1,0 +1,117 @@
+// Package work runs reconcilers on a client-go workqueue.
+package work
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+)
+
+const (
+	maxBackoff = 8 * time.Second
+	// timeout bounds one reconcile.
+	timeout = 45 * time.Second
+)
+
+// Queue holds keys that need work. A key is never worked on twice at once.
+type Queue[K comparable] struct {
+	workqueue.TypedRateLimitingInterface[K]
+}
+
+// NewQueue returns a queue that lives until ctx ends.
+func NewQueue[K comparable](ctx context.Context) Queue[K] {
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedMaxOfRateLimiter(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[K](10*time.Millisecond, maxBackoff),
+		&workqueue.TypedBucketRateLimiter[K]{Limiter: rate.NewLimiter(200, 1000)},
+	))
+	context.AfterFunc(ctx, queue.ShutDown)
+	return Queue[K]{queue}
+}
+
+// Run reconciles up to workers keys at a time until ctx ends, and retries failures with backoff. An idle queue holds
+// no workers.
+func (q Queue[K]) Run(ctx context.Context, workers int, reconcile func(context.Context, K) error) {
+	lingering, abort := Outlive(ctx)
+	defer abort()
+	defer context.AfterFunc(ctx, q.ShutDown)()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	slots, handoff := make(chan struct{}, workers), make(chan K)
+	defer close(handoff)
+	for {
+		key, closed := q.Get()
+		if closed || ctx.Err() != nil {
+			return
+		}
+		select {
+		case handoff <- key: // an idle worker has its stack grown already
+			continue
+		default:
+		}
+		select {
+		case handoff <- key:
+		case slots <- struct{}{}:
+			running.Go(func() {
+				defer func() { <-slots }()
+				for more := true; more; {
+					q.process(lingering, key, reconcile)
+					select {
+					case key, more = <-handoff:
+					case <-time.After(5 * time.Second):
+						return
+					}
+				}
+			})
+		}
+	}
+}
+
+func (q Queue[K]) process(ctx context.Context, key K, reconcile func(context.Context, K) error) {
+	defer q.Done(key)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := reconcile(ctx, key)
+	if err == nil {
+		q.Forget(key)
+		return
+	}
+	// A reconciler reports an error where users look, so the log has it only once it persists.
+	const persistent = 10
+	if q.NumRequeues(key) == persistent {
+		klog.FromContext(ctx).Error(err, "Still retrying", "key", key)
+	} else {
+		klog.FromContext(ctx).V(2).Info("Will retry", "key", key, "err", err)
+	}
+	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+		q.AddAfter(key, time.Duration(seconds)*time.Second)
+	} else {
+		q.AddRateLimited(key)
+	}
+}
+
+// Loop is a queue of one job.
+type Loop struct {
+	queue Queue[string]
+	name  string
+}
+
+// NewLoop returns a loop that lives until ctx ends. The name is for the log.
+func NewLoop(ctx context.Context, name string) Loop { return Loop{NewQueue[string](ctx), name} }
+
+// Wake has the job done soon.
+func (l Loop) Wake() { l.queue.Add(l.name) }
+
+// WakeAfter has the job done within the delay.
+func (l Loop) WakeAfter(delay time.Duration) { l.queue.AddAfter(l.name, delay) }
+
+// Run does the job at once and whenever woken, until ctx ends.
+func (l Loop) Run(ctx context.Context, job func(context.Context) error) {
+	l.Wake()
+	l.queue.Run(ctx, 1, func(ctx context.Context, _ string) error { return job(ctx) })
+}
