@@ -457,9 +457,15 @@ spec:
                 description: Namespaces gives the remote namespace of each home namespace
                   that has had offloaded pods.
                 type: object
+              remoteAuthorities:
+                description: RemoteAuthorities are digests of the keys of the remote's
+                  root CAs. They identify it where the UID cannot be read.
+                items:
+                  type: string
+                type: array
               remoteClusterID:
-                description: RemoteClusterID identifies the remote cluster. Credentials
-                  that lead to any other are refused.
+                description: RemoteClusterID is the UID of the remote's kube-system,
+                  or "unreadable". Credentials for another cluster are refused.
                 type: string
             type: object
         type: object

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
@@ -25,6 +26,7 @@ type Watcher struct {
 	wake     func(after time.Duration)
 
 	probed  bool
+	terms   *remote.Terms
 	nodes   *live.Cache[*corev1.Node] // nil where nodes or pods cannot be read
 	tenants *tenants
 	quotas  map[string]quota // by remote namespace
@@ -55,8 +57,19 @@ func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (
 	if facts.NodesKnown && !spec.Autoscaled {
 		return facts, nil
 	}
+	namespaces := sets.Set[string]{}
 	for _, name := range spec.NamespaceMap {
-		left, err := w.quotaLeft(ctx, string(name))
+		namespaces.Insert(string(name))
+	}
+	if w.terms != nil {
+		if namespaces.Insert(w.terms.Namespaces...); len(w.terms.Namespaces) == 0 {
+			// Each new namespace would bring more, but one namespace's worth is all that a workload can count on.
+			facts.Quotas = append(facts.Quotas, Requests(w.terms.Quota))
+			return facts, nil
+		}
+	}
+	for name := range namespaces {
+		left, err := w.quotaLeft(ctx, name)
 		if err != nil && !apierrors.IsForbidden(err) {
 			return Facts{}, err
 		}
@@ -65,12 +78,15 @@ func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (
 	return facts, nil
 }
 
-func (w *Watcher) watchNodes(ctx context.Context) error {
+func (w *Watcher) watchNodes(ctx context.Context) (err error) {
 	if w.probed {
 		return nil
 	}
 	core, one := w.remote.CoreV1(), metav1.ListOptions{Limit: 1}
-	_, err := core.Nodes().List(ctx, one)
+	if w.terms, err = remote.ReadTerms(ctx, w.remote.Connection, w.remote.Origin.HomeID); err != nil {
+		return err
+	}
+	_, err = core.Nodes().List(ctx, one)
 	if err == nil {
 		_, err = core.Pods("").List(ctx, one)
 	}

@@ -82,7 +82,7 @@ func (o *options) inspectRemote(ctx context.Context, h *home.Cluster, homeID str
 		return err
 	}
 	for tries := 0; ; tries++ {
-		_, err := remote.Verify(ctx, connection, homeID, offer.Status.RemoteClusterID)
+		_, err := remote.Verifier{Home: h, HomeID: homeID, Offer: offer}.Verify(ctx, connection, remote.Recorded(offer))
 		fault := connection.Diagnose(err)
 		if fault == nil {
 			break

@@ -30,7 +30,7 @@ type Connection struct {
 func Connect(ctx context.Context, config *rest.Config) (*Connection, error) {
 	config = rest.CopyConfig(config)
 	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: probeTimeout, KeepAlive: 15 * time.Second}).DialContext
+		config.Dial = (&net.Dialer{Timeout: ProbeTimeout, KeepAlive: 15 * time.Second}).DialContext
 	}
 	c := &Connection{Config: config, dialer: connrotation.NewDialer(config.Dial)}
 	config.Dial = c.dialer.DialContext
@@ -55,7 +55,7 @@ func Connect(ctx context.Context, config *rest.Config) (*Connection, error) {
 
 // Identify returns the cluster's identity, the UID of its kube-system namespace.
 func (c *Connection) Identify(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ProbeTimeout)
 	defer cancel()
 	var namespace corev1.Namespace
 	err := c.CoreV1().RESTClient().Get().Resource("namespaces").Name(metav1.NamespaceSystem).MaxRetries(0).Do(ctx).Into(&namespace)

@@ -15,11 +15,12 @@ import (
 	"peerlet.dev/peerlet/pkg/live"
 )
 
-// A silent server is reported after at most probeInterval + probeStrikes × probeTimeout.
+// A silent server is reported after at most probeInterval + probeStrikes × ProbeTimeout.
 const (
 	probeInterval = 2 * time.Second
-	probeTimeout  = 3500 * time.Millisecond
-	probeStrikes  = 3
+	// ProbeTimeout is how long a server has to answer a small request.
+	ProbeTimeout = 3500 * time.Millisecond
+	probeStrikes = 3
 )
 
 // The reasons of a Fault.

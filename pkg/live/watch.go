@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/work"
 )
 
 // Source is the typed client of one resource, whose lists have type L.
@@ -90,6 +92,9 @@ func fill[O any, T Object, L runtime.Object](ctx context.Context, source Source[
 		// Outages are the health probe's to report, and a cache that never filled is Wait's.
 		if apierrors.IsForbidden(err) && !refused && into.cache.Synced() {
 			log.Error(err, "Lost the right to watch")
+		}
+		if refused && apierrors.IsForbidden(err) {
+			work.Sleep(ctx, 10*time.Second) // a right that is missing twice is not about to come
 		}
 		refused = apierrors.IsForbidden(err)
 	}, time.Second, 1, false)

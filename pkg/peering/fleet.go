@@ -27,7 +27,7 @@ func RunAll(ctx context.Context, template Config, trusted bool) {
 		running  = sets.Set[string]{}
 	)
 	defer peerings.Wait()
-	queue := work.NewQueue[string](ctx)
+	queue := work.NewQueue[string](ctx, "offers")
 	h.Offers().Subscribe(ctx, func(old, current *v1alpha1.ResourceOffer) { queue.Add(live.Either(old, current).Name) })
 	queue.Run(ctx, 1, func(_ context.Context, name string) error {
 		mu.Lock()

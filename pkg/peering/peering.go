@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -17,6 +18,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/metrics"
 	"peerlet.dev/peerlet/pkg/nodeprovider"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/vnode"
@@ -37,6 +39,8 @@ type Config struct {
 	Listener *net.TCPListener
 	// Replica is shared by the peerings of one process.
 	Replica *Replica
+	// Metrics, if set, has the peering's metrics while it runs.
+	Metrics prometheus.Registerer
 }
 
 // Peering is one offer, as one replica serves it.
@@ -90,7 +94,8 @@ func Over(offer *v1alpha1.ResourceOffer) bool {
 func (p *Peering) Run(ctx context.Context) error {
 	h, name := p.Node.Home, p.Node.NodeName
 	log := klog.FromContext(ctx).WithValues("peering", name)
-	ctx = klog.NewContext(ctx, log)
+	ctx, unregister := metrics.Register(klog.NewContext(ctx, log), p.Metrics, name)
+	defer unregister()
 	if !work.Retry(ctx, "offers", h.Offers().Wait) {
 		return nil
 	}
@@ -107,6 +112,8 @@ func (p *Peering) Run(ctx context.Context) error {
 			leading.Set(true)
 			p.setLeader(true)
 			defer p.setLeader(false)
+			metrics.From(ctx).Leader.Set(1)
+			defer metrics.From(ctx).Leader.Set(0)
 			log.Info("Serving the peering")
 			p.lead(ctx)
 			if competing.Err() == nil && ctx.Err() != nil {

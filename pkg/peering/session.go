@@ -15,6 +15,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/vnode"
@@ -56,6 +57,7 @@ func (s *session) run(ctx context.Context) (err error) {
 	parts, running := errgroup.WithContext(ctx)
 	parts.Go(func() error { s.keepStatus(running); return nil })
 	parts.Go(func() error { return s.awaitKubeconfig(running) })
+	parts.Go(func() error { return s.awaitAbandonment(running) })
 	parts.Go(func() error {
 		switch err := s.runNode(running, lifetime); {
 		case errors.Is(err, vnode.ErrWithdrawn):
@@ -102,7 +104,7 @@ func (s *session) runNode(ctx, lifetime context.Context) error {
 // awaitKubeconfig keeps working credentials until the new ones have shown that they lead to the same cluster.
 func (s *session) awaitKubeconfig(ctx context.Context) error {
 	next, changed := s.Remote.AwaitChange(ctx, s.kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
-		_, err := remote.Verify(ctx, connection, s.Node.HomeClusterID, s.remote.ID.Get())
+		err := s.remote.Verify(ctx, connection)
 		if fault := connection.Diagnose(err); fault != nil && fault.Reason != cluster.WrongCluster && s.remote.Health.Get() != nil {
 			return nil // no worse than the old ones, and their fault is the one worth showing
 		}
@@ -114,6 +116,18 @@ func (s *session) awaitKubeconfig(ctx context.Context) error {
 	klog.FromContext(ctx).Info("The remote kubeconfig has changed")
 	s.kubeconfig = next
 	return errRestart
+}
+
+// awaitAbandonment ends the session if the offer is removed by force while the remote cannot be cleaned.
+func (s *session) awaitAbandonment(ctx context.Context) error {
+	var abandoned live.Value[bool]
+	check := func() { abandoned.Set(s.Node.Home.Offer(s.Node.NodeName) == nil && s.remote.Health.Get() != nil) }
+	s.remote.Health.Follow(ctx, check)
+	s.Node.Home.Offers().Follow(ctx, s.Node.NodeName, func(_, _ *v1alpha1.ResourceOffer) { check() })
+	if abandoned.Await(ctx, func(abandoned bool) bool { return abandoned }) {
+		return errRestart
+	}
+	return nil
 }
 
 // withdraw does what is left once the node is drained. The finalizer goes last, so that a crash resumes here.

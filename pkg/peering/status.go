@@ -13,6 +13,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/capacity"
 	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/metrics"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
@@ -20,6 +21,8 @@ import (
 func (s *session) keepStatus(ctx context.Context) {
 	h, name := s.Node.Home, s.Node.NodeName
 	loop := work.NewLoop(ctx, "offer status")
+	gauges := metrics.From(ctx)
+	defer findings{fault: &cluster.Fault{}}.measure(gauges)
 	watcher := capacity.NewWatcher(ctx, s.remote, loop.WakeAfter)
 	s.remote.Health.Follow(ctx, loop.Wake)
 	s.refused.Follow(ctx, func() {
@@ -44,6 +47,7 @@ func (s *session) keepStatus(ctx context.Context) {
 				found.groups = []v1alpha1.Group{capacity.Compute(name, &offer.Spec, facts)}
 			}
 		}
+		found.measure(gauges)
 		return errors.Join(found.err, cluster.IgnoreNotFound(h.UpdateOffer(ctx, name, found.apply)))
 	})
 }
@@ -54,6 +58,20 @@ type findings struct {
 	// groups is nil if there is a fault or err, and the last known capacity then stands.
 	groups []v1alpha1.Group
 	err    error
+}
+
+func (f findings) measure(gauges *metrics.Peering) {
+	gauges.Capacity.Reset()
+	if f.fault != nil {
+		gauges.RemoteUp.Set(0)
+		return
+	}
+	gauges.RemoteUp.Set(1)
+	for _, group := range f.groups {
+		for name, quantity := range group.Resources {
+			gauges.Capacity.WithLabelValues(group.Name, string(name)).Set(quantity.AsApproximateFloat64())
+		}
+	}
 }
 
 func (f findings) apply(offer *v1alpha1.ResourceOffer) {

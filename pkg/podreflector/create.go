@@ -70,6 +70,9 @@ func (j *job) create(ctx context.Context) (failure error) {
 	if err == nil {
 		if twin, err = j.send(ctx, twin, nil); err == nil {
 			j.n.Pods.Put(twin)
+			if !j.arrived.IsZero() {
+				j.metrics.Offload.Observe(time.Since(j.arrived).Seconds())
+			}
 			return nil
 		}
 		if apierrors.IsAlreadyExists(err) {

@@ -47,6 +47,8 @@ type trace struct {
 	// tries counts the attempts to create it, and the next is not due before retry.
 	tries int
 	retry time.Time
+	// arrived is when the home pod was first seen.
+	arrived time.Time
 }
 
 // saw returns the trace after a change of the copy, whose state is its last if removed.

@@ -4,6 +4,7 @@ package podreflector
 import (
 	"context"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,6 +13,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/metrics"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/work"
@@ -32,8 +34,9 @@ type Config struct {
 // Reflector is the pod reconciler.
 type Reflector struct {
 	Config
-	queue work.Queue[types.NamespacedName]
-	kept  keptFields
+	queue   work.Queue[types.NamespacedName]
+	kept    keptFields
+	metrics *metrics.Peering
 
 	mu     sync.Mutex
 	traces map[types.UID]trace // of the pods in Pods
@@ -43,7 +46,7 @@ type Reflector struct {
 
 // Run reconciles pods until ctx ends.
 func Run(ctx context.Context, config Config) {
-	r := &Reflector{Config: config, queue: work.NewQueue[types.NamespacedName](ctx), traces: map[types.UID]trace{}, forced: map[types.UID]bool{}}
+	r := &Reflector{Config: config, queue: work.NewQueue[types.NamespacedName](ctx, "pods"), metrics: metrics.From(ctx), traces: map[types.UID]trace{}, forced: map[types.UID]bool{}}
 	if !work.Retry(ctx, "home caches", func(ctx context.Context) error {
 		return live.Wait(ctx, r.Pods, r.Home.Namespaces(), r.Home.Offers(), r.Home.Tunnels())
 	}) {
@@ -100,7 +103,11 @@ func (r *Reflector) homeChanged(old, current *corev1.Pod) {
 		delete(r.traces, old.UID)
 		r.mu.Unlock()
 	}
-	r.queue.Add(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
+	key := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+	if old == nil || old.UID != pod.UID {
+		r.note(key, pod.UID, func(t trace) trace { t.arrived = time.Now(); return t })
+	}
+	r.queue.Add(key)
 }
 
 func (r *Reflector) twinChanged(n *remote.Namespace, old, current *corev1.Pod) {

@@ -142,6 +142,9 @@ func (k *kind[T]) repair(ctx context.Context, name string) error {
 	if apierrors.IsConflict(err) {
 		return err
 	}
+	if apierrors.IsForbidden(err) && syncer(k) == syncer(k.scope.slices) {
+		return nil // a limit of the credentials, which the remote has reported once
+	}
 	e, _, unlock := k.lock(name)
 	defer unlock()
 	if err == nil {

@@ -36,7 +36,7 @@ type Reflector struct {
 
 // New returns a reflector that follows both clusters until ctx ends.
 func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, events record.EventRecorder) *Reflector {
-	f := &Reflector{home: h, remote: r, API: api, events: events, queue: work.NewQueue[key](ctx), scopes: map[string]*scope{}}
+	f := &Reflector{home: h, remote: r, API: api, events: events, queue: work.NewQueue[key](ctx, "dependencies"), scopes: map[string]*scope{}}
 	follow := func(start func() *live.Cache[*live.Stamp], keyOf func(s *scope, name string) key) func() *live.Cache[*live.Stamp] {
 		return sync.OnceValue(func() *live.Cache[*live.Stamp] {
 			start().Subscribe(ctx, func(old, current *live.Stamp) {

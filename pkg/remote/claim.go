@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,8 @@ const (
 	// we may not label the namespace, and is the controller of our objects there.
 	Anchor = "peerlet-anchor"
 
-	labelPodSecurity = "pod-security.kubernetes.io/enforce"
+	// LabelPodSecurity sets the level that a namespace enforces.
+	LabelPodSecurity = "pod-security.kubernetes.io/enforce"
 	// annotationPodSecurity is the level that we last set, so that a lender's own change to the label stands.
 	annotationPodSecurity = v1alpha1.Prefix + "pod-security"
 )
@@ -119,22 +121,34 @@ func (c *Cluster) record(ctx context.Context, home, name string) error {
 // claim makes the named namespace ours and returns its anchor, or fails with errTaken.
 func (c *Cluster) claim(ctx context.Context, offer *v1alpha1.ResourceOffer, home, name string) (*corev1.ConfigMap, error) {
 	mapped := string(offer.Spec.NamespaceMap[home]) == name
+	terms, err := ReadTerms(ctx, c.Connection, c.Origin.HomeID)
+	if err != nil {
+		return nil, err
+	}
+	level := terms.level(offer.Spec.PodSecurity)
 	namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 	switch {
+	case terms != nil && len(terms.Namespaces) > 0 && !slices.Contains(terms.Namespaces, name):
+		return nil, fmt.Errorf("a remote namespace for %s %w: the lender grants only %s; name one in the offer's namespaceMap", home, errTaken, strings.Join(terms.Namespaces, ", "))
 	case apierrors.IsNotFound(err):
-		err = c.create(ctx, home, name, offer.Spec.PodSecurity)
+		err = c.create(ctx, terms, home, name, level)
 	case apierrors.IsForbidden(err) && mapped:
 		err = nil // rights inside a namespace need not include reading it
+	case apierrors.IsForbidden(err):
+		return nil, fmt.Errorf("namespace %s is not in the offer's namespaceMap, and the remote credentials cannot make one for it: %w", home, err)
 	case err != nil:
 		return nil, err
 	case c.Origin.Owns(namespace, home):
-		err = c.secure(ctx, namespace, offer.Spec.PodSecurity)
-	case !mapped || namespace.Labels[v1alpha1.LabelOrigin] != "":
+		if err = c.enter(ctx, terms, name); err == nil {
+			err = c.secure(ctx, namespace, level)
+		}
+	case !mapped && namespace.Labels[v1alpha1.LabelHomeCluster] != c.Origin.HomeID || namespace.Labels[v1alpha1.LabelOrigin] != "":
 		return nil, fmt.Errorf("remote namespace %s %w: it is someone else's; name another in the offer's namespaceMap", name, errTaken)
 	}
 	if err != nil {
 		return nil, err
 	}
+	c.limits.Do(func() { go c.reportLimits(c.lifetime, name) })
 
 	configMaps := c.CoreV1().ConfigMaps(name)
 	anchor, err := configMaps.Create(ctx, &corev1.ConfigMap{
@@ -150,13 +164,16 @@ func (c *Cluster) claim(ctx context.Context, offer *v1alpha1.ResourceOffer, home
 	return anchor, err
 }
 
-func (c *Cluster) create(ctx context.Context, home, name, level string) error {
+func (c *Cluster) create(ctx context.Context, terms *Terms, home, name, level string) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: c.Origin.Labels(home)}}
 	setLevel(namespace, level)
 	_, err := c.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
-	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+	if refused(err) {
 		return fmt.Errorf("remote namespace %s %w: %w", name, errTaken, err)
-	} else if err != nil {
+	} else if err == nil {
+		err = c.enter(ctx, terms, name)
+	}
+	if err != nil {
 		return err
 	}
 	// The remote's controller makes this account too, but the first pod would be refused until it had.
@@ -176,7 +193,12 @@ func (c *Cluster) secure(ctx context.Context, namespace *corev1.Namespace, level
 	return err
 }
 
+// refused reports whether an error is the answer of authorisation or admission.
+func refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}
+
 func setLevel(namespace *corev1.Namespace, level string) {
-	metav1.SetMetaDataLabel(&namespace.ObjectMeta, labelPodSecurity, level)
+	metav1.SetMetaDataLabel(&namespace.ObjectMeta, LabelPodSecurity, level)
 	metav1.SetMetaDataAnnotation(&namespace.ObjectMeta, annotationPodSecurity, level)
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +18,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/metrics"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
@@ -35,6 +38,9 @@ type Cluster struct {
 
 	home     *home.Cluster
 	lifetime context.Context // of the caches
+	verifier Verifier
+	identity atomic.Pointer[Identity]
+	limits   sync.Once
 	claims   singleflight.Group
 	// recording keeps a burst of new namespaces from conflicting over the offer.
 	recording sync.Mutex
@@ -63,16 +69,20 @@ func Open(ctx context.Context, config *rest.Config, h *home.Cluster, origin Orig
 		Connection: connection, Origin: origin, home: h, lifetime: ctx,
 		followers: map[*func(*Namespace)]struct{}{}, namespaces: map[string]*Namespace{},
 	}
+	c.verifier = Verifier{h, origin.HomeID, offer}
+	c.identity.Store(new(Recorded(offer)))
 	c.ID.Set(offer.Status.RemoteClusterID)
 	h.Offers().Follow(ctx, origin.Peering, func(_, current *v1alpha1.ResourceOffer) {
 		if current != nil && current.Generation > offer.Generation && !maps.Equal(current.Spec.NamespaceMap, offer.Spec.NamespaceMap) {
 			c.Remapped.Set(true)
 		}
 	})
+	roundTrip := metrics.From(ctx).RoundTrip
 	c.Probe(ctx, "remote", func(ctx context.Context) error {
-		id, err := Verify(ctx, connection, origin.HomeID, c.ID.Get())
+		started := time.Now()
+		err := c.Verify(ctx, connection)
 		if err == nil {
-			c.ID.Set(id)
+			roundTrip.Observe(time.Since(started).Seconds())
 		}
 		return err
 	})
@@ -82,20 +92,14 @@ func Open(ctx context.Context, config *rest.Config, h *home.Cluster, origin Orig
 	return c, nil
 }
 
-// Verify returns the identity of the cluster behind a connection. That must not be home, and must be want if given:
-// in any other cluster every pod would look lost.
-func Verify(ctx context.Context, connection *cluster.Connection, homeID, want string) (string, error) {
-	id, err := connection.Identify(ctx)
-	switch host := connection.Config.Host; {
-	case err != nil:
-		return "", err
-	case id == homeID:
-		return "", &cluster.Fault{Reason: cluster.WrongCluster, Message: host + " is the home cluster itself; give the kubeconfig or context of another cluster"}
-	case want != "" && id != want:
-		return "", &cluster.Fault{Reason: cluster.WrongCluster, Message: fmt.Sprintf(
-			"%s is cluster %s, but this peering is with cluster %s; give that cluster's kubeconfig, or another name for a new peering", host, id, want)}
+// Verify checks that a connection leads to this cluster.
+func (c *Cluster) Verify(ctx context.Context, connection *cluster.Connection) error {
+	identity, err := c.verifier.Verify(ctx, connection, *c.identity.Load())
+	if err == nil && connection == c.Connection {
+		c.identity.Store(&identity)
+		c.ID.Set(identity.ID)
 	}
-	return id, nil
+	return err
 }
 
 // Usable returns nil if the cluster answers and its namespaces are known, or else why not.
@@ -155,15 +159,4 @@ func (c *Cluster) open(home, name string) *Namespace {
 	defer c.mu.Unlock()
 	c.namespaces[home] = namespace
 	return namespace
-}
-
-// Rights lists what Peerlet needs in a remote namespace, or with an empty name in all that it will create.
-func Rights(namespace string) []cluster.Right {
-	const all = "get list watch create delete deletecollection"
-	return []cluster.Right{
-		{Verbs: all + " patch", Resource: "pods", Namespace: namespace},
-		{Verbs: all + " update", Resource: "configmaps", Namespace: namespace},
-		{Verbs: all + " update", Resource: "secrets", Namespace: namespace},
-		{Verbs: all + " update", Resource: "services", Namespace: namespace},
-	}
 }

@@ -16,7 +16,10 @@ import (
 // discover opens every namespace that may hold pods from an earlier run, and lets go of empty ones that the offer has
 // since mapped elsewhere.
 func (c *Cluster) discover(ctx context.Context, offer *v1alpha1.ResourceOffer) error {
-	err := c.home.UpdateOffer(ctx, offer.Name, func(offer *v1alpha1.ResourceOffer) { offer.Status.RemoteClusterID = c.ID.Get() })
+	err := c.home.UpdateOffer(ctx, offer.Name, func(offer *v1alpha1.ResourceOffer) {
+		identity := c.identity.Load()
+		offer.Status.RemoteClusterID, offer.Status.RemoteAuthorities = identity.ID, identity.Authorities
+	})
 	if err != nil {
 		return err
 	}
@@ -37,7 +40,15 @@ func (c *Cluster) discover(ctx context.Context, offer *v1alpha1.ResourceOffer) e
 	fresh := maps.Clone(known)
 	maps.Copy(known, offer.Status.Namespaces)
 
+	terms, err := ReadTerms(ctx, c.Connection, c.Origin.HomeID)
+	if err != nil {
+		return err
+	}
 	for home, name := range known {
+		// Earlier runs may have had other credentials. A namespace that has since gone, or was never ours, refuses.
+		if err := c.enter(ctx, terms, name); err != nil && !refused(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
 		if slices.Contains(c.Origin.candidates(offer, home), name) {
 			c.open(home, name)
 			continue

@@ -6,10 +6,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/metrics"
 )
 
 const (
@@ -21,16 +24,19 @@ const (
 // Queue holds keys that need work. A key is never worked on twice at once.
 type Queue[K comparable] struct {
 	workqueue.TypedRateLimitingInterface[K]
+	depth  prometheus.Gauge
+	errors prometheus.Counter
 }
 
-// NewQueue returns a queue that lives until ctx ends.
-func NewQueue[K comparable](ctx context.Context) Queue[K] {
+// NewQueue returns a queue that lives until ctx ends. The name is for its metrics.
+func NewQueue[K comparable](ctx context.Context, name string) Queue[K] {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedMaxOfRateLimiter(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[K](10*time.Millisecond, maxBackoff),
 		&workqueue.TypedBucketRateLimiter[K]{Limiter: rate.NewLimiter(200, 1000)},
 	))
 	context.AfterFunc(ctx, queue.ShutDown)
-	return Queue[K]{queue}
+	m := metrics.From(ctx)
+	return Queue[K]{queue, m.QueueDepth.WithLabelValues(name), m.Errors.WithLabelValues(name)}
 }
 
 // Run reconciles up to workers keys at a time until ctx ends, and retries failures with backoff. An idle queue holds
@@ -44,11 +50,13 @@ func (q Queue[K]) Run(ctx context.Context, workers int, reconcile func(context.C
 	defer running.Wait()
 	slots, handoff := make(chan struct{}, workers), make(chan K)
 	defer close(handoff)
+	defer q.depth.Set(0)
 	for {
 		key, closed := q.Get()
 		if closed || ctx.Err() != nil {
 			return
 		}
+		q.depth.Set(float64(q.Len()))
 		select {
 		case handoff <- key: // an idle worker has its stack grown already
 			continue
@@ -81,6 +89,9 @@ func (q Queue[K]) process(ctx context.Context, key K, reconcile func(context.Con
 		q.Forget(key)
 		return
 	}
+	if !apierrors.IsConflict(err) {
+		q.errors.Inc()
+	}
 	// A reconciler reports an error where users look, so the log has it only once it persists.
 	const persistent = 10
 	if q.NumRequeues(key) == persistent {
@@ -102,7 +113,7 @@ type Loop struct {
 }
 
 // NewLoop returns a loop that lives until ctx ends. The name is for the log.
-func NewLoop(ctx context.Context, name string) Loop { return Loop{NewQueue[string](ctx), name} }
+func NewLoop(ctx context.Context, name string) Loop { return Loop{NewQueue[string](ctx, name), name} }
 
 // Wake has the job done soon.
 func (l Loop) Wake() { l.queue.Add(l.name) }

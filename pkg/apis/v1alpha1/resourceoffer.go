@@ -183,8 +183,11 @@ type ResourceOfferStatus struct {
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// RemoteClusterID identifies the remote cluster. Credentials that lead to any other are refused.
+	// RemoteClusterID is the UID of the remote's kube-system, or "unreadable". Credentials for another cluster are refused.
 	RemoteClusterID string `json:"remoteClusterID,omitempty"`
+
+	// RemoteAuthorities are digests of the keys of the remote's root CAs. They identify it where the UID cannot be read.
+	RemoteAuthorities []string `json:"remoteAuthorities,omitempty"`
 
 	// Namespaces gives the remote namespace of each home namespace that has had offloaded pods.
 	Namespaces map[string]string `json:"namespaces,omitempty"`

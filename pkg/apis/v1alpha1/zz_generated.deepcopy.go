@@ -280,6 +280,11 @@ func (in *ResourceOfferStatus) DeepCopyInto(out *ResourceOfferStatus) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	if in.RemoteAuthorities != nil {
+		in, out := &in.RemoteAuthorities, &out.RemoteAuthorities
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Namespaces != nil {
 		in, out := &in.Namespaces, &out.Namespaces
 		*out = make(map[string]string, len(*in))
