@@ -69,7 +69,7 @@ func (j *job) create(ctx context.Context) (failure error) {
 	}
 	if err == nil {
 		if twin, err = j.send(ctx, twin, nil); err == nil {
-			j.n.Pods.Put(twin)
+			j.remember(twin)
 			if !j.arrived.IsZero() {
 				j.metrics.Offload.Observe(time.Since(j.arrived).Seconds())
 			}

@@ -101,7 +101,7 @@ func decide(f facts) step {
 		return rest
 	case !deleting && !known && !marked:
 		return create
-	case !f.gone && !f.remoteChecked:
+	case !f.remoteChecked && (!f.gone || f.tries > 0): // a create with no answer may have made a later copy
 		return checkRemote
 	case deleting:
 		return release

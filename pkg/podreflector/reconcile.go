@@ -1,6 +1,7 @@
 package podreflector
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -131,9 +132,18 @@ func (j *job) checkRemote(ctx context.Context) error {
 	}
 	pod, err := j.Remote.CoreV1().Pods(j.n.Name).Get(ctx, j.key.Name, metav1.GetOptions{})
 	if err == nil {
-		j.setTwin(pod)
+		if j.setTwin(pod); j.twin != nil && j.Remote.Origin.Owns(pod, j.key.Namespace) {
+			j.remember(pod)
+		}
 	}
 	return cluster.IgnoreNotFound(err)
+}
+
+// remember takes in a twin that the watch may never report, since a new list can pass over its whole life.
+func (j *job) remember(twin *corev1.Pod) {
+	j.n.Pods.Put(twin)
+	j.note(j.key, remote.HomeUID(twin), func(t trace) trace { t.last = cmp.Or(t.last, twin); return t })
+	j.queue.Add(j.key)
 }
 
 func (j *job) collect(ctx context.Context) error {
