@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -244,6 +245,8 @@ func (w *world) judgeStatus(next *corev1.Pod) {
 	old, l := w.home.pod, w.lives[next.UID]
 	deleting := old.DeletionTimestamp != nil
 	w.require(next.Status.StartTime == nil || l.copies > 0, "4: a status comes from the pod's own copy")
+	w.require(next.Status.Reason != reasonWaiting || next.Status.Message == old.Status.Message || !strings.HasPrefix(next.Annotations[v1alpha1.AnnotationAttempt], string(next.UID)+"/"),
+		"3: a refused pod keeps no mark, which could outlast the history that clears it")
 	switch {
 	case remote.Ended(old):
 		w.require(next.Status.Phase == old.Status.Phase, "1: a terminal phase is final")
@@ -252,8 +255,9 @@ func (w *world) judgeStatus(next *corev1.Pod) {
 	case next.Status.Phase == corev1.PodFailed:
 		w.require(l.spoiled || l.mayFail || deleting, "3: a passing error fails no pod")
 		w.require(l.copies > 1 || !w.hasCopy() || remote.Ended(w.remote.pod), "2: a pod does not fail while its copy runs")
-		w.require(deleting || holds(next, corev1.DisruptionTarget) || next.Status.ContainerStatuses[0].State.Terminated.ExitCode == 1,
-			"1: a lost pod fails with DisruptionTarget")
+		w.require(deleting || holds(next, corev1.DisruptionTarget) || slices.ContainsFunc(next.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+			return c.State.Terminated.ExitCode == 1
+		}), "1: a lost pod fails with DisruptionTarget")
 		w.require(!l.seenDone, "1: work that was seen to finish does not fail")
 	}
 }
