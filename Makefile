@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build generate verify lint test test-unit test-integration test-e2e demo
+.PHONY: help build generate verify lint test test-unit test-integration test-e2e test-chaos chaos demo
 # The suites time real clusters, so they must not compete for the machine.
 .NOTPARALLEL:
 
@@ -22,7 +22,7 @@ verify: ## Fail if generated files or go.mod are out of date
 lint: ## Run golangci-lint
 	go tool -modfile=tools/lint/go.mod golangci-lint run ./...
 
-test: test-unit test-integration test-e2e ## Run all three suites
+test: test-unit test-integration test-e2e test-chaos ## Run all the suites
 
 test-unit: ## Run the unit tests
 	go test -race ./cmd/... ./pkg/...
@@ -33,6 +33,16 @@ test-integration: build ## Run the tests against real API servers
 test-e2e: build ## Run the tests on two real clusters; FOCUS=regex picks specs
 	go test -c -o bin/e2e.test ./test/e2e
 	exec hack/with-clusters hack/e2e $${FOCUS:+"-ginkgo.focus=$$FOCUS"}
+
+# The short run shortens a Deployment's toleration, so as not to wait five minutes for an eviction.
+test-chaos: CHAOS = -faults=$(or $(FAULTS),24) -pods=$(or $(PODS),300) -toleration=5
+chaos: CHAOS = -faults=$(or $(FAULTS),200) -pods=$(or $(PODS),5000)
+test-chaos: ## Run a short, seeded round of random faults on two control planes of its own
+chaos: ## Run the long round; SEED, FAULTS and PODS change it
+test-chaos chaos: build
+	go test -c -o bin/chaos.test ./test/chaos
+	unset PEERLET_HOME PEERLET_REMOTE; HOME_NODES=0 REMOTE_NODES=0 exec hack/with-clusters \
+		bin/chaos.test -ginkgo.timeout=24h -seed=$(or $(SEED),1) $(CHAOS) $${FOCUS:+"-ginkgo.focus=$$FOCUS"}
 
 demo: build ## Start two clusters, peer them and run a workload remotely; Ctrl-C removes it all
 	@unset PEERLET_HOME PEERLET_REMOTE; exec hack/with-clusters hack/demo
