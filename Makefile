@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build generate verify lint test test-unit test-integration test-e2e test-chaos chaos demo
+.PHONY: help build image dist generate verify lint test test-unit test-integration test-e2e test-chaos chaos demo
 # The suites time real clusters, so they must not compete for the machine.
 .NOTPARALLEL:
 
@@ -7,14 +7,26 @@
 override FOCUS := $(value FOCUS)
 export FOCUS
 
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+ARCH ?= $(shell go env GOARCH)
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/virtual-kubelet
-	go build -o bin/virtual-kubelet ./cmd/virtual-kubelet
+	hack/build $(VERSION) bin/virtual-kubelet
 
-generate: ## Regenerate the deep-copy code and the CRDs
-	go tool -modfile=tools/go.mod controller-gen object crd paths=./pkg/apis/... output:crd:dir=deployments/crds
+image: ## Write bin/image.tar, tagged peerlet:dev; PUSH=repository:tag also pushes it
+	GOOS=linux GOARCH=$(ARCH) hack/build $(VERSION) bin/linux-$(ARCH)/virtual-kubelet
+	go -C tools run ./image -binary ../bin/linux-$(ARCH)/virtual-kubelet -arch $(ARCH) -version $(VERSION) -out ../bin/image.tar -push "$$PUSH"
+
+dist: ## Write archives for PLATFORMS, with their checksums, to bin/dist
+	hack/dist $(VERSION) $(PLATFORMS)
+
+generate: ## Regenerate the deep-copy code, the CRDs and the references
+	go tool -modfile=tools/go.mod controller-gen object crd paths=./pkg/apis/... output:crd:dir=deployments/peerlet/crds
+	go run ./hack/reference docs
 
 verify: ## Fail if generated files or go.mod are out of date
 	hack/verify
@@ -25,7 +37,7 @@ lint: ## Run golangci-lint
 test: test-unit test-integration test-e2e test-chaos ## Run all the suites
 
 test-unit: ## Run the unit tests
-	go test -race ./cmd/... ./pkg/...
+	go test -race ./cmd/... ./pkg/... ./deployments/...
 
 test-integration: build ## Run the tests against real API servers
 	assets=$$(hack/tools envtest) && KUBEBUILDER_ASSETS=$$assets go test -race -timeout 20m ./test/integration/...

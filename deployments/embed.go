@@ -3,7 +3,7 @@ package deployments
 
 import "embed"
 
-// CRDs holds the generated CustomResourceDefinitions, under crds/.
+// CRDs holds the generated CustomResourceDefinitions, which the chart installs too.
 //
-//go:embed crds/*.yaml
+//go:embed peerlet/crds/*.yaml
 var CRDs embed.FS

@@ -1,26 +1,60 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 )
 
-// ensurePeering creates the offer if it is missing, and makes the tunnel match the network, if one is given.
-func ensurePeering(ctx context.Context, h *home.Cluster, name, network string) error {
-	offer, err := h.API.Offers.Create(ctx, &v1alpha1.ResourceOffer{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		offer, err = h.API.Offers.Get(ctx, name, metav1.GetOptions{})
+// withFlags returns the offer as the command line would have it. Without one to start from, it is a new one.
+func (o *options) withFlags(offer *v1alpha1.ResourceOffer) *v1alpha1.ResourceOffer {
+	offer = cmp.Or(offer.DeepCopy(), &v1alpha1.ResourceOffer{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: o.nodeName}})
+	for _, pair := range o.remoteNamespaces {
+		if offer.Spec.NamespaceMap == nil {
+			offer.Spec.NamespaceMap = map[string]v1alpha1.NamespaceName{}
+		}
+		homeName, remoteName, _ := strings.Cut(pair, "=")
+		offer.Spec.NamespaceMap[homeName] = v1alpha1.NamespaceName(remoteName)
 	}
-	if err != nil || network == "" || offer.Withdrawing(metav1.Now().Time) {
+	return offer
+}
+
+// ensurePeering makes the offer and its tunnel exist with what the flags say, and leaves the rest of them alone. The
+// Secret may be nil.
+func (o *options) ensurePeering(ctx context.Context, h *home.Cluster, secret *v1alpha1.SecretKey) (offer *v1alpha1.ResourceOffer, err error) {
+	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	err = retry.OnError(retry.DefaultRetry, raced, func() error {
+		existing, err := findOffer(ctx, h, o.nodeName)
+		if err != nil {
+			return err
+		}
+		offer = o.withFlags(existing)
+		offer.Spec.KubeconfigSecret = cmp.Or(secret, offer.Spec.KubeconfigSecret)
+		if existing == nil {
+			offer, err = h.API.Offers.Create(ctx, offer, metav1.CreateOptions{})
+		} else if !equality.Semantic.DeepEqual(existing.Spec, offer.Spec) {
+			offer, err = h.API.Offers.Update(ctx, offer, metav1.UpdateOptions{})
+		}
 		return err
+	})
+	if err != nil || o.network == "" || offer.Withdrawing(time.Now()) {
+		return offer, err
 	}
+	return offer, ensureTunnel(ctx, h, o.nodeName, o.network)
+}
+
+func ensureTunnel(ctx context.Context, h *home.Cluster, name, network string) (err error) {
 	if network == "none" {
 		return cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{}))
 	}

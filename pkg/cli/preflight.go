@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,89 +25,141 @@ import (
 	"peerlet.dev/peerlet/pkg/work"
 )
 
-// inspectHome checks the home cluster without changing it, and fills in what is detected there.
-func (o *options) inspectHome(ctx context.Context, h *home.Cluster, config *peering.Config) (err error) {
-	node := &config.Node
-	if node.HomeClusterID, err = h.Identify(ctx); err != nil {
-		fault := h.Diagnose(err)
-		if fault.Reason == cluster.Unreachable {
-			return fmt.Errorf("%w; check that it runs, and that --home and --home-context name it", fault)
-		}
-		return fault
+func (o *options) listenKubelet() (*net.TCPListener, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: int(o.port)})
+	if err != nil {
+		return nil, fmt.Errorf("the kubelet API cannot have port %d (%w); choose another with --kubelet-port", o.port, err)
 	}
-	if err := require(ctx, h.Connection, home.Rights(h.Namespace)); err != nil {
+	return listener, nil
+}
+
+// inspectHome checks the home cluster without changing it, and fills in what is detected there.
+func (o *options) inspectHome(ctx context.Context, h *home.Cluster, config *peering.Config) error {
+	if err := require(ctx, h.Connection, home.Rights(h.Namespace, o.single)); err != nil {
 		return err
 	}
-	if o.single {
-		existing, err := h.CoreV1().Nodes().Get(ctx, o.nodeName, metav1.GetOptions{})
-		if err == nil {
-			err = nodeprovider.CheckOurs(existing, h.Namespace)
-		}
-		if cluster.IgnoreNotFound(err) != nil {
-			return err
-		}
+	if err := o.checkName(ctx, h); err != nil {
+		return err
 	}
 	version, err := h.Discovery().ServerVersion()
 	if err != nil {
 		return err
 	}
-	node.Version = version.GitVersion // tools compare a node's version with the API server's
+	config.Node.Version = version.GitVersion // tools compare a node's version with the API server's
 
-	address := o.homeAPI
-	if address == "" {
-		if address, err = h.APIAddress(ctx); err != nil {
-			return fmt.Errorf("%w; give --home-api-address", err)
-		}
+	api := o.homeAPI
+	if api == "" {
+		api, err = h.APIAddress(ctx)
 	}
-	if config.HomeAPI, err = reflector.ParseAddress(address); err != nil {
+	if err == nil {
+		config.HomeAPI, err = reflector.ParseAddress(api)
+	}
+	if err != nil {
 		return fmt.Errorf("%w; give --home-api-address", err)
 	}
-	if node.InternalIP = o.nodeIP; o.nodeIP == "" {
-		if node.InternalIP, err = h.LocalIP(ctx); err != nil {
-			return fmt.Errorf("cannot tell at which address it reaches this process (%w); give --node-ip", err)
-		}
-	}
-	node.AddressType, err = h.AddressType(ctx, netip.MustParseAddr(node.InternalIP))
+	address, err := o.nodeAddress(ctx, h)
+	config.Node.InternalIP, config.Node.AddressType = address.Address, address.Type
 	return err
 }
 
-// inspectRemote waits for the remote cluster, and checks it without changing it.
-func (o *options) inspectRemote(ctx context.Context, h *home.Cluster, homeID string, kubeconfig cluster.Kubeconfig) error {
+func (o *options) checkName(ctx context.Context, h *home.Cluster) error {
+	if !o.single {
+		return nil
+	}
+	existing, err := h.CoreV1().Nodes().Get(ctx, o.nodeName, metav1.GetOptions{})
+	if err != nil {
+		return cluster.IgnoreNotFound(err)
+	}
+	return nodeprovider.CheckOurs(existing, h.Namespace)
+}
+
+func (o *options) nodeAddress(ctx context.Context, h *home.Cluster) (address corev1.NodeAddress, err error) {
+	if address.Address = o.nodeIP; o.nodeIP == "" {
+		if address.Address, err = h.LocalIP(ctx); err != nil {
+			return address, fmt.Errorf("cannot tell at which address it reaches this process (%w); give --node-ip", err)
+		}
+	}
+	address.Type, err = h.AddressType(ctx, netip.MustParseAddr(address.Address))
+	return address, err
+}
+
+// inspectRemote waits for the remote cluster, and checks it without changing it. If resuming, it does not wait for the
+// cluster of a peering that exists, whose node and pods must be able to say what is wrong.
+func (o *options) inspectRemote(ctx context.Context, h *home.Cluster, homeID string, kubeconfig cluster.Kubeconfig, resuming bool) error {
 	ctx, disconnect := context.WithCancel(ctx)
 	defer disconnect()
 	connection, err := cluster.Connect(ctx, kubeconfig.Config)
 	if err != nil {
 		return err
 	}
-	offer, err := h.API.Offers.Get(ctx, o.nodeName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		offer = &v1alpha1.ResourceOffer{}
-	} else if err != nil {
+	offer, err := findOffer(ctx, h, o.nodeName)
+	if err != nil {
 		return err
 	}
+	offer = o.withFlags(offer)
 	for tries := 0; ; tries++ {
 		_, err := remote.Verifier{Home: h, HomeID: homeID, Offer: offer}.Verify(ctx, connection, remote.Recorded(offer))
+		if err == nil {
+			_, err = requireRemote(ctx, connection, homeID, offer)
+		}
+		if _, lacking := errors.AsType[missingRights](err); err == nil || lacking {
+			return err
+		}
 		fault := connection.Diagnose(err)
-		if fault == nil {
-			break
-		} else if fault.Reason != cluster.Unreachable {
+		if fault.Reason != cluster.Unreachable {
 			return fault
 		}
 		if tries%15 == 0 {
 			fmt.Fprintln(o.stderr, "Waiting for the remote cluster:", fault)
 		}
-		if offer.Status.RemoteClusterID != "" {
-			return nil // a peering that exists is served meanwhile, so that its node and pods can say what is wrong
+		if resuming && offer.Status.RemoteClusterID != "" {
+			return nil
 		}
 		if !work.Sleep(ctx, time.Second) {
-			return ctx.Err()
+			return fault
 		}
 	}
-	rights := append(remote.Rights(""), cluster.Right{Verbs: "get create", Resource: "namespaces"})
-	if len(offer.Spec.NamespaceMap) > 0 {
-		return nil // rights in those namespaces are enough, and a pod that finds one missing says so
+}
+
+// requireRemote checks the rights without which no pod can run, and returns the namespaces that it checked. An empty
+// name stands for all.
+func requireRemote(ctx context.Context, connection *cluster.Connection, homeID string, offer *v1alpha1.ResourceOffer) ([]string, error) {
+	terms, err := remote.ReadTerms(ctx, connection, homeID)
+	switch {
+	case err != nil:
+		return nil, err
+	case terms != nil && len(terms.Namespaces) == 0:
+		// The other rights come with each namespace.
+		return nil, require(ctx, connection, []cluster.Right{{Verbs: "get create", Resource: "namespaces"}})
+	case terms == nil && len(offer.Spec.NamespaceMap) == 0:
+		err := require(ctx, connection, append(remote.Rights(""), cluster.Right{Verbs: "get create", Resource: "namespaces"}))
+		if _, lacking := errors.AsType[missingRights](err); lacking {
+			err = fmt.Errorf("%w, or name the namespaces that these are for with --remote-namespace HOME=REMOTE", err)
+		}
+		return []string{""}, err
 	}
-	return require(ctx, connection, rights)
+	var namespaces []string
+	if terms != nil {
+		namespaces = terms.Namespaces
+	}
+	for _, name := range slices.Sorted(maps.Values(offer.Spec.NamespaceMap)) {
+		if !slices.Contains(namespaces, string(name)) {
+			namespaces = append(namespaces, string(name))
+		}
+	}
+	// One that works is enough to start: a pod that needs another says what is missing.
+	for _, namespace := range namespaces {
+		if err = require(ctx, connection, remote.Rights(namespace)); err == nil {
+			break
+		}
+	}
+	return namespaces, err
+}
+
+type missingRights []string
+
+func (m missingRights) Error() string {
+	return "the credentials may not " + strings.Join(m, ", nor ") + "; grant those rights, or use other credentials"
 }
 
 func require(ctx context.Context, connection *cluster.Connection, rights []cluster.Right) error {
@@ -111,13 +167,13 @@ func require(ctx context.Context, connection *cluster.Connection, rights []clust
 	if err != nil || len(missing) == 0 {
 		return err
 	}
-	return errors.New("the credentials may not " + strings.Join(missing, ", nor ") + "; grant those rights, or use other credentials")
+	return missingRights(missing)
 }
 
-// explain adds the mend to an error of the set-up.
+// explain adds the mend to a denial.
 func explain(err error) error {
 	if apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; grant that right, or have an administrator run this once", err)
+		return fmt.Errorf("%w; grant that right, or have an administrator run this", err)
 	}
 	return err
 }

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 
 	"k8s.io/klog/v2"
@@ -21,35 +19,39 @@ func (o *options) serve(ctx context.Context) error {
 	if err := o.validate(); err != nil {
 		return err
 	}
-	homeConfig, loadHome, err := pinned(o.home, o.homeContext)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	homeConfig, err := o.loadHome(ctx)
 	if err != nil {
-		return fmt.Errorf("home kubeconfig: %w", err)
+		return err
 	}
 	config := peering.Config{Options: []vnode.Option{vnode.WithTLS(o.tls)}}
 	var remoteConfig cluster.Kubeconfig
 	if o.single {
-		if remoteConfig, config.Remote, err = pinned(o.remote, o.remoteContext); err != nil {
-			return fmt.Errorf("remote kubeconfig: %w", err)
+		if remoteConfig, err = o.loadRemote(ctx); err != nil {
+			return err
 		}
-		if o.nodeName = cmp.Or(o.nodeName, nameFromContext(remoteConfig.Context)); o.nodeName == "" {
-			return fmt.Errorf("context %q makes no name for a node; give --node-name", remoteConfig.Context)
-		}
-		config.Node.NodeName = o.nodeName
+		config.Node.NodeName, config.Remote = o.nodeName, o.loadRemote
 	}
-	if config.Listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: int(o.port)}); err != nil {
-		return fmt.Errorf("the kubelet API cannot have port %d (%w); choose another with --kubelet-port", o.port, err)
+	if config.Listener, err = o.listenKubelet(); err != nil {
+		return err
 	}
 	defer config.Listener.Close()
-	if err := o.prepare(ctx, homeConfig, remoteConfig, &config); err != nil {
+	if config.Metrics, err = o.observe(ctx); err != nil {
+		return err
+	}
+	if err := o.prepare(ctx, remoteConfig, &config); err != nil {
 		return err
 	}
 	if config.Replica, err = peering.NewReplica(config.Node.InternalIP, config.Listener); err != nil {
 		return err
 	}
 
-	welcome := sync.OnceFunc(func() { o.welcome(homeConfig.Context) })
+	welcome := sync.OnceFunc(func() {
+		o.welcome(fmt.Sprintf("%s --namespace %s delete resourceoffer %s", o.kubectl(), o.namespace, o.nodeName))
+	})
 	for ctx.Err() == nil && err == nil {
-		homeConfig, err = o.serveWith(ctx, homeConfig, loadHome, config, welcome)
+		homeConfig, err = o.serveWith(ctx, homeConfig, config, welcome)
 	}
 	if errors.Is(err, vnode.ErrWithdrawn) {
 		fmt.Fprintf(o.stdout, "The peering %s is withdrawn. To peer again, delete its ResourceOffer if that is still there, and run this command again.\n", o.nodeName)
@@ -58,39 +60,31 @@ func (o *options) serve(ctx context.Context) error {
 	return err
 }
 
-// pinned loads a kubeconfig, and returns a loader that stays with its context, whatever kubectl switches to later.
-func pinned(path, name string) (cluster.Kubeconfig, cluster.Loader, error) {
-	first, err := cluster.Load(path, name)
-	return first, func(context.Context) (cluster.Kubeconfig, error) { return cluster.Load(path, first.Context) }, err
-}
-
 // prepare checks both clusters, and then creates what is missing at home.
-func (o *options) prepare(ctx context.Context, homeConfig, remoteConfig cluster.Kubeconfig, config *peering.Config) error {
+func (o *options) prepare(ctx context.Context, remoteConfig cluster.Kubeconfig, config *peering.Config) error {
 	ctx, disconnect := context.WithCancel(ctx)
 	defer disconnect()
-	h, err := home.Connect(ctx, homeConfig.Config, o.namespace)
-	if err == nil {
-		err = o.inspectHome(ctx, h, config)
-	}
+	h, homeID, err := o.connectHome(ctx)
 	if err != nil {
+		return err
+	}
+	config.Node.HomeClusterID = homeID
+	if err := o.inspectHome(ctx, h, config); err != nil {
 		return fmt.Errorf("home cluster: %w", err)
 	}
 	if o.single {
-		if err := o.inspectRemote(ctx, h, config.Node.HomeClusterID, remoteConfig); err != nil {
+		if err := o.inspectRemote(ctx, h, homeID, remoteConfig, true); err != nil {
 			return fmt.Errorf("remote cluster: %w", err)
 		}
 	}
 	if err = h.Install(ctx); err == nil && o.single {
-		err = ensurePeering(ctx, h, o.nodeName, o.network)
+		_, err = o.ensurePeering(ctx, h, nil)
 	}
-	if err != nil {
-		return fmt.Errorf("home cluster: %w", explain(err))
-	}
-	return nil
+	return prefixed("home cluster", explain(err))
 }
 
 // serveWith serves until the home kubeconfig changes, and returns the new one.
-func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, load cluster.Loader, config peering.Config, welcome func()) (next cluster.Kubeconfig, err error) {
+func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, config peering.Config, welcome func()) (next cluster.Kubeconfig, err error) {
 	var reloading sync.WaitGroup
 	defer reloading.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -104,6 +98,7 @@ func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, 
 	}
 	config.Node.Home = h
 	h.Probe(ctx, "home", h.Ping)
+	o.serving.Store(h)
 
 	var refused cluster.Health
 	refused.Follow(ctx, func() {
@@ -114,7 +109,7 @@ func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, 
 	changed := make(chan cluster.Kubeconfig, 1)
 	reloading.Go(func() {
 		defer stop()
-		next, _ := load.AwaitChange(ctx, kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
+		next, _ := cluster.Loader(o.loadHome).AwaitChange(ctx, kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
 			id, err := connection.Identify(ctx)
 			if err == nil && id != config.Node.HomeClusterID {
 				return &cluster.Fault{Reason: cluster.WrongCluster, Message: "it leads to another cluster; restart the process to serve that one"}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	certutil "k8s.io/client-go/util/cert"
 
@@ -18,10 +19,8 @@ import (
 // validate checks the flags by themselves.
 func (o *options) validate() error {
 	switch {
-	case o.single && o.remote == "" && o.remoteContext == "":
-		return errors.New("--remote is empty; give the path of the remote cluster's kubeconfig")
-	case !o.single && (o.nodeName != "" || o.network != ""):
-		return errors.New("--node-name and --network describe one peer; add --remote, or leave them out to serve the offers that name a Secret")
+	case !o.single && (o.nodeName != "" || o.network != "" || o.remoteNamespaces != nil):
+		return errors.New("--node-name, --network and --remote-namespace describe one peer; add --remote, or leave them out")
 	case o.network == "wireguard":
 		return errors.New("--network wireguard is not available in this version; use none, or routed where pod addresses already route between the clusters")
 	case o.network != "" && o.network != "none" && o.network != "routed":
@@ -30,6 +29,17 @@ func (o *options) validate() error {
 		return fmt.Errorf("--namespace %q cannot name a namespace; use at most 63 lower-case letters, digits and hyphens", o.namespace)
 	case (o.tls.CertFile == "") != (o.tls.KeyFile == ""):
 		return errors.New("--tls-cert-file and --tls-key-file go together; give both or neither")
+	}
+	homes, remotes := sets.Set[string]{}, sets.Set[string]{}
+	for _, pair := range o.remoteNamespaces {
+		home, remote, _ := strings.Cut(pair, "=")
+		if len(validation.IsDNS1123Label(home))+len(validation.IsDNS1123Label(remote)) > 0 {
+			return fmt.Errorf("--remote-namespace %q is not two namespaces; write it as HOME=REMOTE, such as default=team-a", pair)
+		} else if homes.Has(home) || remotes.Has(remote) {
+			return fmt.Errorf("--remote-namespace %q repeats a namespace; give each home namespace a remote one of its own", pair)
+		}
+		homes.Insert(home)
+		remotes.Insert(remote)
 	}
 	if ip, err := netip.ParseAddr(o.nodeIP); o.nodeIP != "" && (err != nil || ip.IsUnspecified() || ip.Zone() != "") {
 		return fmt.Errorf("--node-ip %q is not a host's IP address; give the one at which the home API server reaches this process", o.nodeIP)

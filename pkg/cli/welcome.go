@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,15 +23,21 @@ func onceReady(ctx context.Context, h *home.Cluster, name string, ready func()) 
 	})
 }
 
-// welcome prints what to try next, as lines for a shell.
-func (o *options) welcome(context string) {
-	kubectl := "kubectl"
+// homeFlags returns the flags that lead another command, which has these names for them, to the home cluster.
+func (o *options) homeFlags(file, context string) (flags string) {
 	if path, err := filepath.Abs(o.home); o.home != "" && err == nil {
-		kubectl += " --kubeconfig " + quote(path)
+		flags += " " + file + " " + quote(path)
 	}
-	if context != "" {
-		kubectl += " --context " + quote(context)
+	if o.homeContext != "" {
+		flags += " " + context + " " + quote(o.homeContext)
 	}
+	return flags
+}
+
+func (o *options) kubectl() string { return "kubectl" + o.homeFlags("--kubeconfig", "--context") }
+
+// welcome prints what to try next, as lines for a shell. The last is the given one, which ends the peering.
+func (o *options) welcome(leave string) {
 	patch := fmt.Sprintf(`{"spec":{"template":{"spec":{"nodeSelector":{%q:%q},"tolerations":[{"key":%q,"operator":"Exists"}]}}}}`,
 		corev1.LabelHostname, o.nodeName, v1alpha1.TaintKey)
 	fmt.Fprintf(o.stdout, `Node %[2]s is Ready.
@@ -45,14 +49,7 @@ Bring it home again:
 Drain the node:
   %[1]s drain %[2]s --ignore-daemonsets --delete-emptydir-data
 End the peering:
-  %[1]s --namespace %[4]s delete resourceoffer %[2]s
+  %[4]s
 
-`, kubectl, o.nodeName, patch, o.namespace)
-}
-
-func quote(word string) string {
-	if regexp.MustCompile(`^[-\w./:@]+$`).MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+`, o.kubectl(), o.nodeName, patch, leave)
 }

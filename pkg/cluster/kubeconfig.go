@@ -29,6 +29,27 @@ type Kubeconfig struct {
 // Equal reports whether two kubeconfigs give the same server and credentials.
 func (k Kubeconfig) Equal(other Kubeconfig) bool { return reflect.DeepEqual(k.content, other.content) }
 
+// Bytes returns the context as a kubeconfig of its own.
+func (k Kubeconfig) Bytes() ([]byte, error) { return clientcmd.Write(*k.content) }
+
+// At returns the kubeconfig, for Bytes, with another URL for the server if one is given.
+func (k Kubeconfig) At(server string) Kubeconfig {
+	content := k.content.DeepCopy()
+	for _, cluster := range content.Clusters {
+		cluster.Server = cmp.Or(server, cluster.Server)
+	}
+	return Kubeconfig{Context: k.Context, content: content}
+}
+
+// WithToken returns the kubeconfig, for Bytes, with nothing of its user's and a token in their place.
+func (k Kubeconfig) WithToken(token string) Kubeconfig {
+	const user = "peerlet"
+	content, cluster := clientcmdapi.NewConfig(), k.content.Contexts[k.Context].Cluster
+	content.CurrentContext, content.Contexts[k.Context] = k.Context, &clientcmdapi.Context{Cluster: cluster, AuthInfo: user}
+	content.Clusters[cluster], content.AuthInfos[user] = k.content.Clusters[cluster], &clientcmdapi.AuthInfo{Token: token}
+	return Kubeconfig{Context: k.Context, content: content}
+}
+
 // Load reads a context of the file, or its current one. Without a path it looks where kubectl does, and then takes
 // the credentials of the pod that it runs in.
 func Load(path, context string) (Kubeconfig, error) {

@@ -3,14 +3,10 @@ package home
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"net/url"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,29 +24,12 @@ func (h *Cluster) APIAddress(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if portable(server, os.Getenv("KUBERNETES_SERVICE_HOST")) && h.Config.ServerName == "" {
+	inCluster := server.Hostname() == os.Getenv("KUBERNETES_SERVICE_HOST") || strings.HasPrefix(server.Hostname(), "kubernetes.default")
+	proxied := strings.Trim(server.Path, "/") != "" || h.Config.ServerName != ""
+	if !h.Loopback() && !inCluster && !proxied {
 		return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443")), nil
 	}
-	return h.advertised(ctx)
-}
-
-func portable(server *url.URL, serviceHost string) bool {
-	host := server.Hostname()
-	ip := net.ParseIP(host)
-	local := ip.IsLoopback() || ip.IsUnspecified() || host == "localhost"
-	inCluster := host == serviceHost || strings.HasPrefix(host, "kubernetes.default")
-	return !local && !inCluster && strings.Trim(server.Path, "/") == ""
-}
-
-func (h *Cluster) advertised(ctx context.Context) (string, error) {
-	slice, err := h.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
-	if err != nil {
-		return "", fmt.Errorf("reading the home API server's address: %w", err)
-	}
-	if len(slice.Endpoints) == 0 || len(slice.Ports) == 0 || slice.Ports[0].Port == nil {
-		return "", errors.New("the home API server advertises no address")
-	}
-	return net.JoinHostPort(slice.Endpoints[0].Addresses[0], strconv.Itoa(int(*slice.Ports[0].Port))), nil
+	return h.Advertised(ctx)
 }
 
 // LocalIP returns this machine's address on its route to the API server. It sends no packet.

@@ -52,7 +52,7 @@ func (h *Cluster) installCRDs(ctx context.Context, dryRun []string) error {
 		return err
 	}
 	crds := client.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
-	files, err := fs.Glob(deployments.CRDs, "crds/*")
+	files, err := fs.Glob(deployments.CRDs, "peerlet/crds/*")
 	if err != nil {
 		return err
 	}

@@ -6,9 +6,14 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 )
 
-// Rights lists what a running process needs at home, with its offers in the namespace.
-func Rights(namespace string) []cluster.Right {
+// Rights lists what a running process needs at home, with its offers in the namespace. One that has its peer on
+// the command line also creates the offer and tunnel.
+func Rights(namespace string, creates bool) []cluster.Right {
 	const read = "get list watch"
+	own := read
+	if creates {
+		own += " create"
+	}
 	return []cluster.Right{
 		{Verbs: read + " create update delete", Resource: "nodes"},
 		{Verbs: "patch", Resource: "nodes/status"},
@@ -23,14 +28,14 @@ func Rights(namespace string) []cluster.Right {
 		{Verbs: "create patch", Resource: "events"},
 		{Verbs: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault, Name: "kubernetes"},
 		{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: metav1.NamespaceSystem, Name: "kindnet"},
-		{Verbs: "get", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"},
+		{Verbs: "get", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions", Name: "resourceoffers.peerlet.dev"},
 		{Verbs: "create", Group: "authentication.k8s.io", Resource: "tokenreviews"},
 		{Verbs: "create", Group: "authorization.k8s.io", Resource: "subjectaccessreviews"},
 		{Verbs: "get create update", Group: "coordination.k8s.io", Resource: "leases", Namespace: "kube-node-lease"},
 		{Verbs: read + " create update delete", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace},
-		{Verbs: read + " create update", Group: "peerlet.dev", Resource: "resourceoffers", Namespace: namespace},
+		{Verbs: own + " update", Group: "peerlet.dev", Resource: "resourceoffers", Namespace: namespace},
 		{Verbs: "update", Group: "peerlet.dev", Resource: "resourceoffers/status", Namespace: namespace},
-		{Verbs: read + " create delete", Group: "peerlet.dev", Resource: "tunnelendpoints", Namespace: namespace},
+		{Verbs: own + " delete", Group: "peerlet.dev", Resource: "tunnelendpoints", Namespace: namespace},
 		{Verbs: "update", Group: "peerlet.dev", Resource: "tunnelendpoints/status", Namespace: namespace},
 	}
 }

@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 
 	"peerlet.dev/peerlet/pkg/cluster"
 )
@@ -75,7 +74,7 @@ func (t *Terms) level(offered string) string {
 	return offered
 }
 
-// enter gives the grant its rights and quota in a namespace of ours, and waits until the rights hold.
+// enter gives the grant its rights and quota in a namespace of ours, and waits until they hold.
 func (c *Cluster) enter(ctx context.Context, terms *Terms, namespace string) error {
 	if terms == nil || len(terms.Namespaces) > 0 {
 		return nil
@@ -84,11 +83,22 @@ func (c *Cluster) enter(ctx context.Context, terms *Terms, namespace string) err
 	if cluster.IgnoreExists(err) != nil {
 		return err
 	}
-	return retry.OnError(wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Steps: 9}, apierrors.IsForbidden, func() error {
-		_, err := c.CoreV1().ResourceQuotas(namespace).Get(ctx, GrantedName, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) && len(terms.Quota) > 0 {
+	// The binding, and then the quota, take a moment to come into force. If they take longer, the first pod says so.
+	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 3*time.Second, true, func(ctx context.Context) (bool, error) {
+		quota, err := c.CoreV1().ResourceQuotas(namespace).Get(ctx, GrantedName, metav1.GetOptions{})
+		switch {
+		case apierrors.IsForbidden(err):
+			return false, nil
+		case len(terms.Quota) == 0:
+			return true, cluster.IgnoreNotFound(err)
+		case apierrors.IsNotFound(err):
 			_, err = c.CoreV1().ResourceQuotas(namespace).Create(ctx, terms.ResourceQuota(namespace), metav1.CreateOptions{})
+			return false, cluster.IgnoreExists(err)
 		}
-		return cluster.IgnoreNotFound(err)
+		return err == nil && len(quota.Status.Hard) > 0, err
 	})
+	if wait.Interrupted(err) {
+		return ctx.Err()
+	}
+	return err
 }

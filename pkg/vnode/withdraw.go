@@ -19,16 +19,21 @@ func Withdraw(ctx context.Context, h *home.Cluster, r *remote.Cluster) (left []s
 	if left, err = r.Purge(ctx); err != nil {
 		return nil, err
 	}
+	return left, DeleteNode(ctx, h, r.Origin.Peering)
+}
+
+// DeleteNode deletes the named node if it is a virtual node of ours.
+func DeleteNode(ctx context.Context, h *home.Cluster, name string) error {
 	nodes := h.CoreV1().Nodes()
-	node, err := nodes.Get(ctx, r.Origin.Peering, metav1.GetOptions{})
+	node, err := nodes.Get(ctx, name, metav1.GetOptions{})
 	if err != nil || nodeprovider.CheckOurs(node, h.Namespace) != nil {
-		return left, cluster.IgnoreNotFound(err)
+		return cluster.IgnoreNotFound(err)
 	}
 	if i := slices.Index(node.Finalizers, v1alpha1.Finalizer); i >= 0 {
 		node.Finalizers = slices.Delete(node.Finalizers, i, i+1)
 		if _, err := nodes.Update(ctx, node, metav1.UpdateOptions{}); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return left, cluster.IgnoreNotFound(nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID))))
+	return cluster.IgnoreNotFound(nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID))))
 }

@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/grant"
+	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/report"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+const kubeconfigKey = "kubeconfig"
+
+func (o *options) peerCommand() *cobra.Command {
+	var (
+		export  bool
+		timeout time.Duration
+	)
+	command := &cobra.Command{
+		Use:   "peer [NAME]",
+		Short: "Add a remote cluster to a running Peerlet",
+		Long: `Stores the remote kubeconfig in a Secret at home, creates the ResourceOffer that names it, and waits for the node.
+Run it again to replace the kubeconfig. A process without --remote, such as the Helm chart's, serves the offer.`,
+		Example: `  virtual-kubelet peer spare --remote spare.kubeconfig
+  virtual-kubelet peer --remote team.kubeconfig --remote-namespace batch=team-a --export`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if o.single = true; len(args) > 0 {
+				o.nodeName = args[0]
+			}
+			if err := o.validate(); err != nil {
+				return err
+			}
+			kubeconfig, err := o.loadRemote(command.Context())
+			if err != nil {
+				return err
+			}
+			if export {
+				return o.exportPeer(kubeconfig)
+			}
+			ctx, cancel := context.WithTimeoutCause(command.Context(), timeout, fmt.Errorf("gave up after %s", timeout))
+			defer cancel()
+			return o.peer(ctx, kubeconfig)
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	o.peerFlags(flags)
+	flags.BoolVar(&o.trustSecrets, "trust-kubeconfig-secrets", false, "store a kubeconfig that runs a credential plugin; the serving process needs this flag too")
+	flags.BoolVar(&export, "export", false, "print the Secret and the offer as YAML, and change nothing")
+	flags.DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the node")
+	return command
+}
+
+func (o *options) secretFor(kubeconfig cluster.Kubeconfig) (*corev1.Secret, error) {
+	data, err := kubeconfig.Bytes()
+	if err == nil {
+		_, err = cluster.Parse(data, o.trustSecrets)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("remote kubeconfig: %w; `virtual-kubelet grant` prints one that works", err)
+	}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: o.nodeName + "-kubeconfig", Labels: map[string]string{v1alpha1.LabelPeering: o.nodeName}},
+		Data:       map[string][]byte{kubeconfigKey: data},
+	}, nil
+}
+
+func (o *options) exportPeer(kubeconfig cluster.Kubeconfig) error {
+	secret, err := o.secretFor(kubeconfig)
+	if err != nil {
+		return err
+	}
+	if o.network == "routed" {
+		return errors.New("--export cannot declare a routed network connected, since that is a status; apply the rest, then run peer with --network routed")
+	}
+	offer := o.withFlags(nil)
+	offer.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("ResourceOffer"))
+	offer.Spec.KubeconfigSecret = &v1alpha1.SecretKey{Name: secret.Name, Key: kubeconfigKey}
+	return grant.Export(o.stdout, secret, offer)
+}
+
+func (o *options) peer(ctx context.Context, kubeconfig cluster.Kubeconfig) error {
+	secret, err := o.secretFor(kubeconfig)
+	if err != nil {
+		return err
+	}
+	h, homeID, err := o.connectHome(ctx)
+	if err != nil {
+		return err
+	}
+	if err := o.checkName(ctx, h); err != nil {
+		return err
+	}
+	offer, err := findOffer(ctx, h, o.nodeName)
+	if err != nil {
+		return err
+	} else if offer != nil && offer.Withdrawing(time.Now()) {
+		return fmt.Errorf("peer %s is withdrawn, which is final; run `virtual-kubelet unpeer %[1]s` first", o.nodeName)
+	}
+	if err := o.inspectRemote(ctx, h, homeID, kubeconfig, false); err != nil {
+		return fmt.Errorf("remote cluster: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	if installed(ctx, h) {
+		if secret, err = o.forPods(ctx, kubeconfig); err != nil {
+			return err
+		}
+	}
+	if err := o.store(ctx, h, secret); err != nil {
+		return fmt.Errorf("home cluster: %w", explain(err))
+	}
+	if err := o.awaitNode(ctx, h); err != nil {
+		return err
+	}
+	o.welcome(fmt.Sprintf("virtual-kubelet unpeer %s%s --namespace %s", o.nodeName, o.homeFlags("--home", "--home-context"), o.namespace))
+	return nil
+}
+
+// forPods returns the Secret for a process in a pod, to which a loopback address, as in kind's kubeconfigs, is no use.
+func (o *options) forPods(ctx context.Context, kubeconfig cluster.Kubeconfig) (*corev1.Secret, error) {
+	connection, err := cluster.Connect(ctx, kubeconfig.Config)
+	if err != nil {
+		return nil, err
+	}
+	if connection.Loopback() {
+		address, err := connection.Advertised(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("remote cluster: pods cannot use %s, and %w; put an address that they can reach in the kubeconfig (grant takes --server)", kubeconfig.Config.Host, err)
+		}
+		fmt.Fprintf(o.stderr, "Pods cannot use %s, so the stored kubeconfig has the address that the cluster advertises, %s.\n", kubeconfig.Config.Host, address)
+		kubeconfig = kubeconfig.At("https://" + address)
+	}
+	return o.secretFor(kubeconfig)
+}
+
+// store writes the Secret before the offer that names it, and then lets the offer own it, so that it goes with that.
+func (o *options) store(ctx context.Context, h *home.Cluster, secret *corev1.Secret) error {
+	if err := h.Install(ctx); err != nil {
+		return err
+	}
+	secrets := h.CoreV1().Secrets(h.Namespace)
+	stored, err := secrets.Create(ctx, secret, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		if stored, err = secrets.Get(ctx, secret.Name, metav1.GetOptions{}); err == nil && stored.Labels[v1alpha1.LabelPeering] != o.nodeName {
+			return fmt.Errorf("there is a Secret %s that peer did not make; delete it, or choose another name for the peer", secret.Name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	offer, err := o.ensurePeering(ctx, h, &v1alpha1.SecretKey{Name: secret.Name, Key: kubeconfigKey})
+	if err != nil {
+		return err
+	}
+	stored.Data = secret.Data
+	stored.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: "ResourceOffer", Name: offer.Name, UID: offer.UID}}
+	_, err = secrets.Update(ctx, stored, metav1.UpdateOptions{})
+	return err
+}
+
+func (o *options) awaitNode(ctx context.Context, h *home.Cluster) error {
+	fmt.Fprintf(o.stderr, "Stored peer %s.\n", o.nodeName)
+	watcher, waiting := report.Watch(ctx, h), progress{to: o.stderr}
+	for started := time.Now(); ; {
+		peer, err := watcher.Peer(ctx, o.nodeName)
+		if err != nil && ctx.Err() == nil {
+			return err
+		} else if peer != nil && peer.Ready {
+			return nil
+		}
+		// A replica takes a moment to claim a new offer.
+		if peer != nil && (peer.Reason != report.NotServed || time.Since(started) > 3*time.Second) {
+			waiting.say("Waiting for the node: " + peer.Message)
+		}
+		if !work.Sleep(ctx, 100*time.Millisecond) {
+			return fmt.Errorf("%w. %s. The offer stays; `virtual-kubelet check` may tell more", context.Cause(ctx), waiting.last)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+// Package grant gives a home cluster narrow rights in a lender's cluster, which RBAC and admission policies enforce.
+package grant
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/remote"
+)
+
+// levels are the Pod Security levels, strictest last.
+var levels = []string{"privileged", "baseline", "restricted"}
+
+// Grant is what a lender allows one home cluster.
+type Grant struct {
+	HomeID string
+	remote.Terms
+	// ReadNodes allows listing all nodes and pods, for capacity. ReadStats allows reading kubelets' usage summaries.
+	ReadNodes, ReadStats bool
+}
+
+// Object is one object of a grant.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Validate checks all that goes into names and policy expressions.
+func (g Grant) Validate() error {
+	if len(validation.IsDNS1123Label(g.HomeID)) > 0 {
+		return fmt.Errorf("%q is not a cluster's id; get it at home with `kubectl get namespace kube-system -o jsonpath={.metadata.uid}`", g.HomeID)
+	}
+	if !slices.Contains(levels, g.PodSecurity) {
+		return fmt.Errorf("there is no Pod Security level %q; use one of %s", g.PodSecurity, strings.Join(levels, ", "))
+	}
+	for _, name := range g.Namespaces {
+		if len(validation.IsDNS1123Label(name)) > 0 || strings.HasPrefix(name, "kube-") || name == remote.GrantNamespace {
+			return fmt.Errorf("namespace %q cannot be granted; give a valid name that is not the system's", name)
+		}
+	}
+	for name, quantity := range g.Quota {
+		if len(validation.IsQualifiedName(string(name))) > 0 || quantity.Sign() < 0 {
+			return errors.New("a quota is a list of names and amounts, such as requests.cpu=8,requests.memory=32Gi,pods=50")
+		}
+	}
+	return nil
+}
+
+func (g Grant) name() string { return remote.GrantName(g.HomeID) }
+
+func (g Grant) user() string {
+	return "system:serviceaccount:" + remote.GrantNamespace + ":" + g.name()
+}
+
+func (g Grant) meta(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{v1alpha1.LabelHomeCluster: g.HomeID}}
+}
+
+// Objects returns the grant in the order to create it: the limits come before the rights, and the token last.
+func (g Grant) Objects() ([]Object, error) {
+	rights, err := g.rights()
+	return slices.Concat(g.policies(), rights, []Object{g.token()}), err
+}
+
+func (g Grant) rights() ([]Object, error) {
+	terms, err := json.Marshal(g.Terms)
+	if err != nil {
+		return nil, err
+	}
+	name, binding := g.name(), remote.Binding(g.HomeID, "")
+	role := func(kind string) rbacv1.RoleRef {
+		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
+	}
+	objects := []Object{
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: remote.GrantNamespace}},
+		&corev1.ServiceAccount{ObjectMeta: g.meta(remote.GrantNamespace, name)},
+		&corev1.ConfigMap{ObjectMeta: g.meta(remote.GrantNamespace, name), Data: map[string]string{remote.TermsKey: string(terms)}},
+		&rbacv1.Role{ObjectMeta: g.meta(remote.GrantNamespace, name), Rules: rules(cluster.Right{Verbs: "get", Resource: "configmaps", Name: name})},
+		&rbacv1.RoleBinding{ObjectMeta: g.meta(remote.GrantNamespace, name), RoleRef: role("Role"), Subjects: binding.Subjects},
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", binding.RoleRef.Name), Rules: rules(g.tenantRights()...)},
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", name), Rules: rules(g.clusterRights(binding.RoleRef.Name)...)},
+		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", name), RoleRef: role("ClusterRole"), Subjects: binding.Subjects},
+	}
+	for _, namespace := range g.Namespaces {
+		lent := &corev1.Namespace{ObjectMeta: g.meta("", namespace)}
+		lent.Labels[remote.LabelPodSecurity] = g.PodSecurity
+		if objects = append(objects, lent); len(g.Quota) > 0 {
+			objects = append(objects, g.ResourceQuota(namespace))
+		}
+		objects = append(objects, remote.Binding(g.HomeID, namespace))
+	}
+	return objects, nil
+}
+
+// token lasts until it is revoked, since a peering has nobody to log in again.
+func (g Grant) token() *corev1.Secret {
+	secret := &corev1.Secret{ObjectMeta: g.meta(remote.GrantNamespace, g.name()), Type: corev1.SecretTypeServiceAccountToken}
+	secret.Annotations = map[string]string{corev1.ServiceAccountNameKey: g.name()}
+	return secret
+}
+
+// tenantRights hold inside the home's namespaces only.
+func (g Grant) tenantRights() []cluster.Right {
+	rights := append(remote.Rights(""), cluster.Right{Verbs: "get", Resource: "namespaces"})
+	for _, feature := range remote.Features("") {
+		rights = append(rights, feature.Rights...)
+	}
+	if len(g.Namespaces) > 0 {
+		return rights
+	}
+	return append(rights,
+		cluster.Right{Verbs: "update delete", Resource: "namespaces"},
+		cluster.Right{Verbs: "create", Resource: "serviceaccounts"},
+		cluster.Right{Verbs: "create", Resource: "resourcequotas"},
+		cluster.Right{Verbs: "list", Resource: "persistentvolumeclaims"})
+}
+
+func (g Grant) clusterRights(tenantRole string) []cluster.Right {
+	rights := []cluster.Right{{Verbs: "get", Resource: "namespaces", Name: metav1.NamespaceSystem}}
+	if len(g.Namespaces) == 0 {
+		rights = []cluster.Right{
+			{Verbs: "get create", Resource: "namespaces"},
+			{Verbs: "create", Group: rbacv1.GroupName, Resource: "rolebindings"},
+			{Verbs: "bind", Group: rbacv1.GroupName, Resource: "clusterroles", Name: tenantRole},
+		}
+	}
+	if g.ReadNodes {
+		rights = append(rights, remote.NodeFeature().Rights...)
+	}
+	if g.ReadStats {
+		rights = append(rights, remote.StatsFeature().Rights...)
+	}
+	return rights
+}
+
+func rules(rights ...cluster.Right) (rules []rbacv1.PolicyRule) {
+	for _, right := range rights {
+		rules = append(rules, rbacv1.PolicyRule{
+			Verbs: strings.Fields(right.Verbs), APIGroups: []string{right.Group}, Resources: []string{right.Resource}, ResourceNames: strings.Fields(right.Name),
+		})
+	}
+	return rules
+}

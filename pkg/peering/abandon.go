@@ -1,0 +1,79 @@
+package peering
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/nodeprovider"
+	"peerlet.dev/peerlet/pkg/vnode"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+// Abandon removes a peering at home and does nothing remotely, where its pods may run on. The offer must be deleted
+// already, or gone. It can be called again.
+func Abandon(ctx context.Context, h *home.Cluster, name string) error {
+	err := h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) {
+		offer.Finalizers = slices.DeleteFunc(offer.Finalizers, func(f string) bool { return f == v1alpha1.Finalizer })
+	})
+	if cluster.IgnoreNotFound(err) != nil {
+		return err
+	}
+	// A leader would create the node again, until it has seen the offer go.
+	leases := h.CoordinationV1().Leases(h.Namespace)
+	for deadline := time.Now().Add(3 * time.Second); time.Now().Before(deadline) && work.Sleep(ctx, 100*time.Millisecond); {
+		if lease, err := leases.Get(ctx, name, metav1.GetOptions{}); err != nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" {
+			break
+		}
+	}
+	if err := removeNode(ctx, h, name); err != nil {
+		return err
+	}
+	return errors.Join(
+		cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{})),
+		cluster.IgnoreNotFound(leases.Delete(ctx, name, metav1.DeleteOptions{})))
+}
+
+// removeNode cordons first, so that the replacements of the pods do not land here.
+func removeNode(ctx context.Context, h *home.Cluster, name string) error {
+	nodes, ours := h.CoreV1().Nodes(), false
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
+		if ours = err == nil && nodeprovider.CheckOurs(node, h.Namespace) == nil; ours {
+			node.Spec.Unschedulable = true
+			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
+		}
+		return cluster.IgnoreNotFound(err)
+	})
+	if err != nil || !ours {
+		return err
+	}
+	pods, err := h.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
+	if err != nil {
+		return err
+	}
+	errs := make([]error, len(pods.Items))
+	workqueue.ParallelizeUntil(ctx, 16, len(errs), func(i int) { errs[i] = removePod(ctx, h, &pods.Items[i]) })
+	if err := cmp.Or(append(errs, ctx.Err())...); err != nil {
+		return err
+	}
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return vnode.DeleteNode(ctx, h, name) })
+}
+
+func removePod(ctx context.Context, h *home.Cluster, pod *corev1.Pod) error {
+	return cluster.IgnoreNotFound(h.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+	}))
+}

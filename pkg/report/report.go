@@ -1,0 +1,165 @@
+// Package report sums up peerings for people, from what the home cluster holds.
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelpers "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/conditions"
+	"peerlet.dev/peerlet/pkg/remote"
+)
+
+// NotServed is the reason of a peer whose lease no process holds.
+const NotServed = "NotServed"
+
+// Report is the state of all peers.
+type Report struct {
+	HomeClusterID string `json:"homeClusterID"`
+	Peers         []Peer `json:"peers"`
+}
+
+// Peer is the state of one.
+type Peer struct {
+	Name    string `json:"name"`
+	Ready   bool   `json:"ready"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// Unreachable is whether nothing can be done in the remote cluster now.
+	Unreachable bool `json:"-"`
+	// Terminating is Draining or Drained, if either.
+	Terminating string `json:"terminating,omitempty"`
+	// Leader is the process that serves it.
+	Leader string `json:"leader,omitempty"`
+	// Credentials says why the newest kubeconfig is not in use.
+	Credentials string              `json:"credentials,omitempty"`
+	Network     string              `json:"network"`
+	Offered     corev1.ResourceList `json:"offered"`
+	Used        corev1.ResourceList `json:"used"`
+	// Pods counts the unfinished pods that are, or wait to be, offloaded.
+	Pods  int     `json:"pods"`
+	Stuck []Stuck `json:"stuck"`
+}
+
+// Stuck is a pod that does not get on by itself.
+type Stuck struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Owner is the controller whose rollout it holds up, as Kind/name.
+	Owner   string `json:"owner,omitempty"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// facts is what home holds of one peer. All but the offer may be nil.
+type facts struct {
+	offer  *v1alpha1.ResourceOffer
+	node   *corev1.Node
+	tunnel *v1alpha1.TunnelEndpoint
+	lease  *coordinationv1.Lease
+	pods   []*corev1.Pod
+	now    time.Time
+}
+
+func (f facts) peer() Peer {
+	peer := Peer{Name: f.offer.Name, Network: "none", Offered: corev1.ResourceList{}, Used: corev1.ResourceList{}, Stuck: []Stuck{}}
+	f.health(&peer)
+	if group := f.offer.Group(f.offer.Name); group != nil {
+		peer.Offered = group.Resources
+	}
+	if f.tunnel != nil {
+		connection := f.tunnel.Status.Connection
+		if peer.Network = fmt.Sprintf("%s, %s", f.tunnel.Spec.Backend, cmp.Or(connection.Status, v1alpha1.Connecting)); f.tunnel.Down() && connection.Message != "" {
+			peer.Network += ": " + connection.Message
+		}
+	}
+	for _, pod := range f.pods {
+		if reason, message := stuck(pod, f.now); reason != "" {
+			entry := Stuck{Namespace: pod.Namespace, Name: pod.Name, Reason: reason, Message: message}
+			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+				entry.Owner = owner.Kind + "/" + owner.Name
+			}
+			peer.Stuck = append(peer.Stuck, entry)
+		}
+		if !offloaded(pod) {
+			continue
+		}
+		peer.Pods++
+		for name, quantity := range resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{}) {
+			quantity.Add(peer.Used[name])
+			peer.Used[name] = quantity
+		}
+	}
+	peer.Used[corev1.ResourcePods] = *resource.NewQuantity(int64(peer.Pods), resource.DecimalSI)
+	return peer
+}
+
+func offloaded(pod *corev1.Pod) bool {
+	return !remote.Ended(pod) && !remote.NodeBound(pod) && pod.Status.Reason != v1alpha1.ReasonRefused
+}
+
+func (f facts) health(peer *Peer) {
+	// The allowance over the lease's duration is for this machine's clock.
+	if l := f.lease; l != nil && l.Spec.RenewTime != nil && f.now.Sub(l.Spec.RenewTime.Time) < 30*time.Second {
+		peer.Leader = ptr.Deref(l.Spec.HolderIdentity, "")
+	}
+	peer.Reason, peer.Message = "Starting", "the node is not registered yet"
+	if f.node != nil {
+		for _, c := range f.node.Status.Conditions {
+			if c.Type == corev1.NodeReady {
+				peer.Ready, peer.Reason, peer.Message = c.Status == corev1.ConditionTrue, c.Reason, c.Message
+			} else if c.Type == conditions.Terminating && c.Status == corev1.ConditionTrue {
+				peer.Terminating = c.Reason
+			}
+		}
+	}
+	peer.Unreachable = !peer.Ready && strings.HasPrefix(peer.Reason, "Remote")
+	stated := f.offer.Status.Conditions
+	if c := meta.FindStatusCondition(stated, v1alpha1.OfferCredentialsAccepted); c != nil && c.Status == metav1.ConditionFalse && c.Message != peer.Message {
+		peer.Credentials = c.Message
+	}
+	switch c := meta.FindStatusCondition(stated, v1alpha1.OfferReady); {
+	case meta.IsStatusConditionTrue(stated, v1alpha1.OfferWithdrawn):
+		peer.Ready, peer.Reason, peer.Message = false, c.Reason, c.Message
+	case peer.Leader == "":
+		peer.Ready, peer.Unreachable, peer.Reason = false, true, NotServed
+		peer.Message = "no process serves this peer; start `virtual-kubelet` with its --remote"
+		if f.offer.Spec.KubeconfigSecret != nil {
+			peer.Message = "no process serves this peer; install the Helm chart, or start `virtual-kubelet` without --remote"
+		}
+	case c != nil && c.Reason == "CapacityUnknown" && !peer.Ready:
+		peer.Message = c.Message
+	}
+}
+
+// stuck returns no reason for a pod that is running, finished, or on its way.
+func stuck(pod *corev1.Pod, now time.Time) (reason, message string) {
+	switch {
+	case pod.DeletionTimestamp != nil && (pod.Status.Message != "" || now.Sub(pod.DeletionTimestamp.Time) > 10*time.Second):
+		return "Terminating", cmp.Or(pod.Status.Message, "its grace period is over, and its remote copy or a finalizer still holds it")
+	case remote.Ended(pod):
+		return "", ""
+	case pod.Status.Message != "":
+		return cmp.Or(pod.Status.Reason, "ChangeRefused"), pod.Status.Message
+	}
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := c.State.Waiting; waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing" {
+			return waiting.Reason, "container " + c.Name + ": " + waiting.Message
+		}
+	}
+	if pod.Status.Phase == corev1.PodPending && now.Sub(pod.CreationTimestamp.Time) > 2*time.Minute {
+		return "Pending", "it has not started in two minutes; `kubectl describe pod` shows the remote's warnings"
+	}
+	return "", ""
+}
