@@ -81,7 +81,7 @@ func (o *options) status(ctx context.Context, names []string, output string, wat
 	}
 }
 
-func (o *options) render(all report.Report, output string) ([]byte, error) {
+func (o *options) render(all report.Summary, output string) ([]byte, error) {
 	switch output {
 	case "json":
 		text, err := json.MarshalIndent(all, "", "  ")

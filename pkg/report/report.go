@@ -24,8 +24,8 @@ import (
 // NotServed is the reason of a peer whose lease no process holds.
 const NotServed = "NotServed"
 
-// Report is the state of all peers.
-type Report struct {
+// Summary is the state of all peers.
+type Summary struct {
 	HomeClusterID string `json:"homeClusterID"`
 	Peers         []Peer `json:"peers"`
 }

@@ -26,8 +26,8 @@ func Watch(ctx context.Context, h *home.Cluster) *Watcher {
 }
 
 // Report returns the named peers, or all, by name.
-func (w *Watcher) Report(ctx context.Context, homeID string, names []string) (Report, error) {
-	report := Report{HomeClusterID: homeID, Peers: []Peer{}}
+func (w *Watcher) Report(ctx context.Context, homeID string, names []string) (Summary, error) {
+	report := Summary{HomeClusterID: homeID, Peers: []Peer{}}
 	if err := w.home.Offers().Wait(ctx); apierrors.IsNotFound(err) {
 		return report, nil // the CRDs are not installed
 	} else if err != nil {
