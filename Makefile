@@ -39,8 +39,9 @@ test: test-unit test-integration test-e2e test-chaos ## Run all the suites
 test-unit: ## Run the unit tests
 	go test -race ./cmd/... ./pkg/... ./deployments/...
 
-test-integration: build ## Run the tests against real API servers
-	assets=$$(hack/tools envtest) && KUBEBUILDER_ASSETS=$$assets go test -race -timeout 20m ./test/integration/...
+# The specs mostly wait, so they run in many more processes than there are cores.
+test-integration: build ## Run the tests against real API servers; FOCUS=regex picks specs
+	assets=$$(hack/tools envtest) && KUBEBUILDER_ASSETS=$$assets go tool ginkgo --race --procs=10 --timeout=20m $${FOCUS:+"--focus=$$FOCUS"} ./test/integration
 
 test-e2e: build ## Run the tests on two real clusters; FOCUS=regex picks specs
 	go build -o bin/ginkgo github.com/onsi/ginkgo/v2/ginkgo
