@@ -176,6 +176,12 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 	}
 
 	now, version := time.Now(), from.version()
+	// At every sync, because the queue keeps only a key's earliest alarm.
+	defer func() {
+		if e.renew.After(now) {
+			k.scope.queue.AddAfter(key{k, name}, time.Until(e.renew))
+		}
+	}()
 	if e.versions == [2]string{version, versionOf(present)} && !e.checked.IsZero() &&
 		(version != "" || e.checked.After(since)) && (e.renew.IsZero() || now.Before(e.renew)) {
 		return nil
@@ -191,9 +197,6 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 		return fmt.Errorf("%s: %w", k.describe(name), err)
 	}
 	e.versions, e.checked, e.renew = [2]string{version, versionOf(present)}, now, renew
-	if !renew.IsZero() {
-		k.scope.queue.AddAfter(key{k, name}, time.Until(renew))
-	}
 	return nil
 }
 
