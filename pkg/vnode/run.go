@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"peerlet.dev/peerlet/pkg/cluster"
@@ -152,15 +153,15 @@ func (n *Node) runController(ctx, lifetime context.Context, registered chan stru
 	defer stopProvider()
 	provider := nodeprovider.NewLiqoNodeProvider(c)
 	ready := provider.StartProvider(ctx)
-	controller, err := node.NewNodeController(provider, provider.GetNode(), ownNode{c.Home.CoreV1().Nodes(), c.Namespace},
+	controller, err := node.NewNodeController(provider, provider.GetNode(), ownNode{c.Home.CoreV1().Nodes(), c.Namespace, lifetime},
 		node.WithNodeEnableLeaseV1(c.Home.CoordinationV1().Leases(corev1.NamespaceNodeLease), node.DefaultLeaseDuration),
 		node.WithNodeStatusUpdateInterval(5*time.Minute), // as a kubelet's; the lease is the heartbeat
 		node.WithNodeStatusUpdateErrorHandler(n.statusFailed))
 	if err != nil || ctx.Err() != nil {
 		return err
 	}
-	// The controller stops last, since the provider blocks on handing it a change.
-	controlling, stop := context.WithCancel(lifetime)
+	// The controller stops last, however long that takes, since the provider blocks on handing it a change.
+	controlling, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	go func() { _ = controller.Run(controlling) }() // its error comes through Err
 	select {
@@ -182,10 +183,16 @@ func (n *Node) runController(ctx, lifetime context.Context, registered chan stru
 type ownNode struct {
 	typedcorev1.NodeInterface
 	namespace string
+	// lifetime ends a status write that hangs, which the controller's own context must outlast.
+	lifetime context.Context
 }
 
-func (o ownNode) Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.Node, error) {
-	found, err := o.NodeInterface.Get(ctx, name, options)
+func (o ownNode) Patch(_ context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (*corev1.Node, error) {
+	return o.NodeInterface.Patch(o.lifetime, name, kind, data, options, subresources...)
+}
+
+func (o ownNode) Get(_ context.Context, name string, options metav1.GetOptions) (*corev1.Node, error) {
+	found, err := o.NodeInterface.Get(o.lifetime, name, options)
 	if err != nil {
 		return nil, err
 	}
