@@ -70,7 +70,7 @@ func (c *Connection) Probe(ctx context.Context, side string, check func(context.
 	log, known := klog.FromContext(ctx).WithValues("cluster", side), false
 	probe := func(ctx context.Context) {
 		var fault *Fault
-		for range probeStrikes {
+		for strike := range probeStrikes {
 			pause := time.After(probeInterval / 4)
 			err := check(ctx)
 			if known && apierrors.IsTooManyRequests(err) {
@@ -79,10 +79,11 @@ func (c *Connection) Probe(ctx context.Context, side string, check func(context.
 			if fault = c.Diagnose(err); fault == nil || fault.Reason == WrongCluster || ctx.Err() != nil {
 				break
 			}
+			// Watches on a black-holed socket would outlast the repair, and the last try tells whether only the socket is dead.
+			if strike > 0 && fault.Reason == Unreachable {
+				c.dialer.CloseAll()
+			}
 			<-pause
-		}
-		if fault != nil && fault.Reason == Unreachable {
-			c.dialer.CloseAll() // watches on a black-holed socket would otherwise outlast the repair
 		}
 		switch old := c.Health.Get(); {
 		case ctx.Err() != nil:
