@@ -124,7 +124,7 @@ var _ = Describe("The command", func() {
 			return nil
 		}, "is not this peering's virtual node", "--node-name"),
 		Entry("missing rights at home", func(p *peer) []string {
-			p.toHome = newPath(as(p.home, home.Rights(p.system)[1:]...))
+			p.toHome = newPath(as(p.home, home.Rights(p.system, true)[1:]...))
 			return nil
 		}, "nodes in the cluster", "grant"),
 		Entry("missing rights remotely", func(p *peer) []string {
@@ -202,7 +202,7 @@ var _ = Describe("The command", func() {
 		fresh := kit.Connect(ctx, startServer().kubeconfig)
 		p := newPeer(peer{home: fresh, system: "not-there-yet"})
 		admin := p.toHome
-		rights := home.Rights(metav1.NamespaceAll)
+		rights := home.Rights(metav1.NamespaceAll, true)
 		p.toHome = newPath(as(fresh, rights...))
 		p.expectRefusal(p.args(), "installing the CRDs", "administrator")
 
