@@ -160,10 +160,10 @@ func (p *process) note(uid types.UID, change func(trace) trace) {
 
 // request lets the world move on before and after the server acts, and loses the request or its reply by chance.
 func (p *process) request(act func() error) error {
-	switch {
-	case !p.pause(struct{}{}), p.unlucky():
+	if !p.pause(struct{}{}) || p.unlucky() {
 		return errSilent
-	case p.unlucky():
+	}
+	if p.unlucky() {
 		return errRefused
 	}
 	err := act()
