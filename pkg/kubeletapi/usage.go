@@ -28,13 +28,16 @@ type usage struct {
 	started metav1.Time
 
 	mu sync.Mutex
-	// cpu is the node's counter. It gathers the pods' increases, so that it does not fall when a pod goes.
+	// cpu is the node's counter. It gathers the pods' rates: their counters are sampled at other times than ours,
+	// and would show as idleness and bursts by turns.
 	cpu     uint64
-	podCPU  map[string]uint64
 	scraped metav1.Time
 }
 
-func newUsage(config Config) *usage { return &usage{Config: config, started: metav1.Now()} }
+func newUsage(config Config) *usage {
+	now := metav1.Now()
+	return &usage{Config: config, started: now, scraped: now}
+}
 
 func (u *usage) handler(write func(http.ResponseWriter, *stats.Summary)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -84,25 +87,21 @@ func (u *usage) total(pods []stats.PodStats) stats.NodeStats {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	var cores, workingSet uint64
-	counters := make(map[string]uint64, len(pods))
 	for _, pod := range pods {
 		if pod.CPU != nil {
-			now := ptr.Deref(pod.CPU.UsageCoreNanoSeconds, 0)
-			before, seen := u.podCPU[pod.PodRef.UID]
-			if !seen && u.podCPU != nil && pod.StartTime.Before(&u.scraped) {
-				before = now // it was missed, and its whole past would show as one burst
-			}
-			u.cpu += now - min(before, now)
-			counters[pod.PodRef.UID], cores = now, cores+ptr.Deref(pod.CPU.UsageNanoCores, 0)
+			cores += ptr.Deref(pod.CPU.UsageNanoCores, 0)
 		}
 		if pod.Memory != nil {
 			workingSet += ptr.Deref(pod.Memory.WorkingSetBytes, 0)
 		}
 	}
-	u.podCPU, u.scraped = counters, metav1.Now()
+	now := metav1.Now()
+	u.cpu += uint64(float64(cores) * now.Sub(u.scraped.Time).Seconds())
+	u.scraped = now
+	// metrics-server takes a zero for a failed reading, and would show an empty node as unknown.
 	return stats.NodeStats{
 		NodeName: u.Node, StartTime: u.started,
-		CPU:    &stats.CPUStats{Time: u.scraped, UsageNanoCores: &cores, UsageCoreNanoSeconds: new(u.cpu)},
-		Memory: &stats.MemoryStats{Time: u.scraped, WorkingSetBytes: &workingSet},
+		CPU:    &stats.CPUStats{Time: u.scraped, UsageNanoCores: &cores, UsageCoreNanoSeconds: new(max(1, u.cpu))},
+		Memory: &stats.MemoryStats{Time: u.scraped, WorkingSetBytes: new(max(1, workingSet))},
 	}
 }

@@ -96,6 +96,25 @@ var _ = Describe("The kubelet API", func() {
 		return string(apierrors.ReasonForError(s.kubelet("containerLogs/" + s.namespace + "/there/main").Error()))
 	})
 
+	It("counts the node's CPU steadily, however often it is asked", func() {
+		s := on(peer().node)
+		usage := func() stats.NodeStats {
+			var summary stats.Summary
+			Expect(json.Unmarshal(kit.Must(s.kubelet("stats/summary").Raw()), &summary)).To(Succeed())
+			return summary.Node
+		}
+		positive := HaveValue(BeNumerically(">", 0))
+		Expect(usage()).To(And(HaveField("CPU.UsageCoreNanoSeconds", positive), HaveField("Memory.WorkingSetBytes", positive)), "metrics-server drops zeros")
+		s.start("p", script("while :; do :; done"), container("resources: {limits: {cpu: 50m}}"))
+		Eventually(usage).WithPolling(slowPoll).Should(HaveField("CPU.UsageNanoCores", positive))
+		last := *usage().CPU.UsageCoreNanoSeconds
+		for range 3 {
+			next := *usage().CPU.UsageCoreNanoSeconds
+			Expect(next).To(BeNumerically(">", last))
+			last = next
+		}
+	})
+
 	It("has a certificate that the home cluster signed for its address", func() {
 		roots := x509.NewCertPool()
 		Expect(roots.AppendCertsFromPEM([]byte(home.kubectl(`get configmap kube-root-ca.crt --output jsonpath={.data.ca\.crt}`)))).To(BeTrue())
