@@ -72,7 +72,7 @@ var _ = Describe("In the remote cluster", func() {
 
 	It("deleting a Job's pod fails it once, and the Job replaces it once", func() {
 		s := on(virtualNode)
-		s.job("work", "")
+		s.job("")
 		Eventually(s.list).WithArguments("").Should(ConsistOf(HaveField("Status.Phase", corev1.PodRunning)))
 		first := s.list("")[0].Name
 		s.there().kubectl("delete pod " + first)

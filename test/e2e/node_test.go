@@ -154,7 +154,7 @@ var _ = Describe("The virtual node", func() {
 		s.deploy("web", 3)
 		there := s.there()
 		s.kubectl("scale deployment web --replicas 8")
-		s.job("work", "completions: 8, parallelism: 4, backoffLimit: 0", script("sleep 2"))
+		s.job("completions: 8, parallelism: 4, backoffLimit: 0", script("sleep 2"))
 		Eventually(there.list).WithArguments("app=work").WithPolling(10 * time.Millisecond).ShouldNot(BeEmpty())
 		Eventually(p.Kill()).Should(gexec.Exit())
 		before := there.containers()

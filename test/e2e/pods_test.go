@@ -102,7 +102,9 @@ func (s scope) deploy(name string, replicas int32, changes ...change) {
 	s.kubectl("rollout status --timeout 2m deployment " + name)
 }
 
-func (s scope) job(name, fields string, changes ...change) {
+// job creates a Job named work.
+func (s scope) job(fields string, changes ...change) {
+	const name = "work"
 	GinkgoHelper()
 	_, template := s.workload(name, append(changes, kit.Once)...)
 	s.create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *set(&batchv1.JobSpec{Template: template}, fields)})

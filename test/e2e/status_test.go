@@ -51,12 +51,12 @@ var _ = Describe("A pod's status", func() {
 		return fmt.Sprint(status.QOSClass, " ", status.StartTime != nil, c.ContainerID != "" && c.ImageID != "", *c.Started, status.ObservedGeneration)
 	})
 	Same("completes an indexed Job", "0-2 3", func(s scope) string {
-		s.job("work", "completions: 3, parallelism: 3, completionMode: Indexed, backoffLimit: 0", script(`[ $HOSTNAME = work-$JOB_COMPLETION_INDEX ]`))
+		s.job("completions: 3, parallelism: 3, completionMode: Indexed, backoffLimit: 0", script(`[ $HOSTNAME = work-$JOB_COMPLETION_INDEX ]`))
 		s.kubectl("wait job/work --for condition=Complete --timeout 2m")
 		return s.kubectl("get job work --output", "jsonpath={.status.completedIndexes} {.status.succeeded}")
 	})
 	Same("fails a Job by its exit code", "PodFailurePolicy 1", func(s scope) string {
-		s.job("work", "podFailurePolicy: {rules: [{action: FailJob, onExitCodes: {operator: In, values: [42]}}]}", script("exit 42"))
+		s.job("podFailurePolicy: {rules: [{action: FailJob, onExitCodes: {operator: In, values: [42]}}]}", script("exit 42"))
 		s.kubectl("wait job/work --for condition=Failed --timeout 2m")
 		return s.kubectl("get job work --output", "jsonpath={.status.conditions[0].reason} {.status.failed}")
 	})
