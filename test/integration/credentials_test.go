@@ -20,7 +20,7 @@ var _ = Describe("Credentials", func() {
 		},
 		"Secret": func() (*peer, func([]byte)) {
 			p := newPeer(peer{})
-			p.serveFleet(false)
+			p.serveFleet()
 			secret := p.enrol(encode(p.toRemote.Config("valid")))
 			p.node.await(beReady())
 			return p, func(content []byte) { secret.change(func(s *corev1.Secret) { s.Data["kubeconfig"] = content }) }

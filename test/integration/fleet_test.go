@@ -17,11 +17,11 @@ import (
 )
 
 // serveFleet runs, in this process, a replica that serves the offers beside the peer's.
-func (p *peer) serveFleet(trusted bool) task {
+func (p *peer) serveFleet() task {
 	config, disconnect := p.replica()
 	return background(func(ctx context.Context) error {
 		defer disconnect()
-		peering.RunAll(ctx, config, trusted)
+		peering.RunAll(ctx, config, false)
 		return nil
 	})
 }
@@ -69,7 +69,7 @@ var _ = Describe("A process without --remote", func() {
 		dead.toRemote.BlackHole()
 		slow.toRemote.on("^POST", hold(nil))
 		dead.join()
-		healthy.serveFleet(false)
+		healthy.serveFleet()
 		stuck := slow.toRemote.sent("^POST")
 		for range 40 {
 			slow.submit(unique("stuck"))
@@ -84,7 +84,7 @@ var _ = Describe("A process without --remote", func() {
 
 	It("waits for a Secret that is missing, and says so", func() {
 		p := newPeer(peer{})
-		p.withOffer(p.fromSecret).serveFleet(false)
+		p.withOffer(p.fromSecret).serveFleet()
 		p.offer.await(haveCondition(v1alpha1.OfferReady, "False", cluster.BadKubeconfig, "there is no Secret"))
 		secret := create(p.home.CoreV1().Secrets(p.system), &corev1.Secret{ObjectMeta: named(p.name)})
 		p.offer.await(haveCondition(v1alpha1.OfferCredentialsAccepted, "False", cluster.BadKubeconfig, "has no key"))
@@ -96,7 +96,7 @@ var _ = Describe("A process without --remote", func() {
 		p, mark := newPeer(peer{}), filepath.Join(GinkgoT().TempDir(), "ran")
 		requests := p.toRemote.sent(".")
 		p.enrol(p.toRemote.edited(func(c *clientcmdapi.Config) { edit(c, mark) }))
-		wary := p.serveFleet(false)
+		wary := p.serveFleet()
 		p.offer.await(haveCondition(v1alpha1.OfferCredentialsAccepted, "False", cluster.BadKubeconfig, cause))
 		p.node.await(haveCondition(corev1.NodeReady, "False", "RemoteBadKubeconfig", "--trust-kubeconfig-secrets"))
 		Expect(requests()).To(BeEmpty())
@@ -120,8 +120,8 @@ var _ = Describe("A process without --remote", func() {
 	It("shares the peerings with another, and takes all when that stops", func() {
 		first := newPeer(peer{})
 		watches := first.toHome.sent(`^GET .*/resourceoffers\?.*watch=true`)
-		leaving := first.serveFleet(false)
-		first.serveFleet(false)
+		leaving := first.serveFleet()
+		first.serveFleet()
 		Eventually(watches).Should(HaveLen(2))
 		var peers []*peer
 		loads := func() map[string]int {

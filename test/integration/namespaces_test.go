@@ -96,7 +96,7 @@ var _ = Describe("A remote namespace", func() {
 			newNamespace(p.remote, p.namespace)
 		}
 		web.await(beDisrupted())
-		Expect(p.run("later").place() != p.namespace).To(Equal(taken))
+		Expect(strings.HasPrefix(p.run("later").place(), p.namespace+"-")).To(Equal(taken))
 	},
 		Entry("under its name", false),
 		Entry("with a suffix if someone has taken the name", true),
