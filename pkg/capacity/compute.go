@@ -24,18 +24,24 @@ type Facts struct {
 	Nodes      []*corev1.Node
 	// Requested is what other tenants' pods ask of each node.
 	Requested map[string]corev1.ResourceList
+	// Ours is the same for our own pods. It is needed only for Group.Tight.
+	Ours map[string]corev1.ResourceList
 	// Quotas has what other tenants leave of the quota in each mapped namespace.
 	Quotas []corev1.ResourceList
 }
 
-// Compute returns what is on offer through the named virtual node.
-func Compute(name string, spec *v1alpha1.ResourceOfferSpec, facts Facts) v1alpha1.Group {
+// compute returns what the eligible nodes of one group have on offer.
+func compute(name string, spec *v1alpha1.ResourceOfferSpec, eligible []*corev1.Node, facts Facts) Group {
 	// A node that is down or cordoned has nothing to offer, but still says what kind of nodes the remote has.
-	eligible := slices.DeleteFunc(slices.Clone(facts.Nodes), func(node *corev1.Node) bool { return !isEligible(spec, node) })
 	usable := slices.DeleteFunc(slices.Clone(eligible), func(node *corev1.Node) bool {
 		return node.Spec.Unschedulable || !reports(node, corev1.NodeReady)
 	})
-	group := v1alpha1.Group{Name: name, Labels: sharedLabels(eligible)}
+	group := Group{Group: v1alpha1.Group{Name: name, Labels: sharedLabels(eligible)}}
+	for _, node := range eligible {
+		if size := node.Status.Allocatable; !slices.ContainsFunc(group.Sizes, func(seen corev1.ResourceList) bool { return maps.EqualFunc(seen, size, resource.Quantity.Equal) }) {
+			group.Sizes = append(group.Sizes, size)
+		}
+	}
 	for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
 		if len(usable) > 0 && !slices.ContainsFunc(usable, func(node *corev1.Node) bool { return !reports(node, pressure) }) {
 			group.Pressures = append(group.Pressures, pressure)
@@ -52,13 +58,46 @@ func Compute(name string, spec *v1alpha1.ResourceOfferSpec, facts Facts) v1alpha
 		group.Resources[name] = resource.Quantity{}
 	}
 	for _, node := range usable {
-		add(group.Resources, less(node.Status.Allocatable, facts.Requested[node.Name]))
+		Add(group.Resources, less(node.Status.Allocatable, facts.Requested[node.Name]))
 	}
 	for name, free := range group.Resources {
 		group.Resources[name] = share(name, free, int64(ptr.Deref(spec.SharePercentage, 100)))
 	}
 	limit(group.Resources, hard)
+	group.Tight = tight(eligible, usable, facts)
 	return group
+}
+
+func tight(eligible, usable []*corev1.Node, facts Facts) corev1.ResourceList {
+	room := corev1.ResourceList{}
+	for _, node := range usable {
+		for name, gap := range less(less(node.Status.Allocatable, facts.Requested[node.Name]), facts.Ours[node.Name]) {
+			if widest, ok := room[name]; !ok || gap.Cmp(widest) > 0 {
+				room[name] = gap
+			}
+		}
+	}
+	for _, node := range eligible {
+		Add(room, facts.Ours[node.Name])
+	}
+	return room
+}
+
+// Squeezed returns the group's allocatable resources for the time after a hand-back, or nil if its gaps are not known.
+func (g Group) Squeezed() corev1.ResourceList {
+	if len(g.Tight) == 0 {
+		return nil
+	}
+	resources := g.Resources.DeepCopy()
+	limit(resources, g.Tight)
+	return resources
+}
+
+func extended(name corev1.ResourceName) bool { return strings.Contains(string(name), "/") }
+
+// passing reports whether a taint only repeats a node's condition, or what an autoscaler is doing with it.
+func passing(taint *corev1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || taint.Key == "DeletionCandidateOfClusterAutoscaler"
 }
 
 // ample is on offer of each resource that nothing bounds.
@@ -75,14 +114,14 @@ func fromQuotas(hard corev1.ResourceList, quotas []corev1.ResourceList, nodes []
 	offered := ample()
 	for _, node := range nodes {
 		for name, quantity := range node.Status.Allocatable {
-			if strings.Contains(string(name), "/") && !quantity.IsZero() {
+			if extended(name) && !quantity.IsZero() {
 				offered[name] = offered[corev1.ResourceCPU]
 			}
 		}
 	}
 	left := corev1.ResourceList{}
 	for _, quota := range quotas {
-		add(left, quota)
+		Add(left, quota)
 	}
 	for name, quantity := range left {
 		// One namespace without a bound lifts it, except that an extended resource is known only from its quota.
@@ -102,9 +141,8 @@ func fromQuotas(hard corev1.ResourceList, quotas []corev1.ResourceList, nodes []
 
 func isEligible(spec *v1alpha1.ResourceOfferSpec, node *corev1.Node) bool {
 	virtual := node.Labels["type"] == "virtual-kubelet" || node.Labels["liqo.io/type"] == "virtual-node" || node.Labels[v1alpha1.LabelPeering] != ""
-	// Kubernetes' own taints repeat the node's conditions, which are judged apart.
 	_, repelled := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, spec.PodDefaults.Tolerations, func(taint *corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !passing(taint)
 	}, false)
 	return !virtual && !repelled && labels.SelectorFromValidatedSet(spec.NodeSelector.Strings()).Matches(labels.Set(node.Labels))
 }
@@ -162,7 +200,8 @@ func share(name corev1.ResourceName, free resource.Quantity, percent int64) reso
 	return *resource.NewQuantity(max(part(free.Value()), min(free.Value(), percent, 1)), resource.DecimalSI)
 }
 
-func add(total, more corev1.ResourceList) {
+// Add adds more resources to a total.
+func Add(total, more corev1.ResourceList) {
 	for name, quantity := range more {
 		sum := total[name].DeepCopy()
 		sum.Add(quantity)

@@ -37,9 +37,11 @@ func node(name, allocatable string, changes ...func(*corev1.Node)) *corev1.Node 
 	return n
 }
 
-func label(key, value string) func(*corev1.Node) { return func(n *corev1.Node) { n.Labels[key] = value } }
-func cordon(n *corev1.Node)                      { n.Spec.Unschedulable = true }
-func down(n *corev1.Node)                        { n.Status.Conditions[0].Status = corev1.ConditionUnknown }
+func label(key, value string) func(*corev1.Node) {
+	return func(n *corev1.Node) { n.Labels[key] = value }
+}
+func cordon(n *corev1.Node) { n.Spec.Unschedulable = true }
+func down(n *corev1.Node)   { n.Status.Conditions[0].Status = corev1.ConditionUnknown }
 
 func taint(effect corev1.TaintEffect) func(*corev1.Node) {
 	return func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: effect}} }
@@ -58,11 +60,17 @@ func quotas(lists ...string) (facts Facts) {
 	return facts
 }
 
+func single(offer spec, facts Facts) Group {
+	groups := Groups(&v1alpha1.ResourceOffer{ObjectMeta: metav1.ObjectMeta{Name: "spare"}, Spec: offer}, facts)
+	Expect(groups).To(ConsistOf(HaveField("Name", "spare")))
+	return groups[0]
+}
+
 func hard(text string) v1alpha1.Quota { return v1alpha1.Quota{Hard: list(text)} }
 
-var _ = Describe("Compute", func() {
+var _ = Describe("an offer without groups", func() {
 	DescribeTable("offers", func(offer spec, facts Facts, want string) {
-		offered := Compute("n", &offer, facts).Resources
+		offered := single(offer, facts).Resources
 		for name, quantity := range list(want) {
 			Expect(offered).To(HaveKey(name))
 			Expect(quantity.Cmp(offered[name])).To(BeZero(), "%s is %s", name, offered.Name(name, resource.DecimalSI))
@@ -94,14 +102,14 @@ var _ = Describe("Compute", func() {
 
 	It("shares the labels that all nodes agree on, cordoned ones too", func() {
 		arm, zone := label(corev1.LabelArchStable, "arm64"), corev1.LabelTopologyZone
-		Expect(Compute("n", &spec{}, with(node("a", "", arm, label(zone, "x"), cordon), node("b", "", arm, label(zone, "y")))).Labels).
+		Expect(single(spec{}, with(node("a", "", arm, label(zone, "x"), cordon), node("b", "", arm, label(zone, "y")))).Labels).
 			To(Equal(map[string]string{corev1.LabelArchStable: "arm64"}))
 	})
 
 	It("reports a pressure only if every usable node does", func() {
-		Expect(Compute("n", &spec{}, with(node("a", "", pressed), node("b", ""))).Pressures).To(BeEmpty())
-		Expect(Compute("n", &spec{}, with(node("a", "", pressed), node("b", "", cordon))).Pressures).To(ConsistOf(corev1.NodeDiskPressure))
-		Expect(Compute("n", &spec{}, with()).Pressures).To(BeEmpty())
+		Expect(single(spec{}, with(node("a", "", pressed), node("b", ""))).Pressures).To(BeEmpty())
+		Expect(single(spec{}, with(node("a", "", pressed), node("b", "", cordon))).Pressures).To(ConsistOf(corev1.NodeDiskPressure))
+		Expect(single(spec{}, with()).Pressures).To(BeEmpty())
 	})
 
 	It("never offers more than is free, nor more when a tenant asks for more", func() {
@@ -115,10 +123,10 @@ var _ = Describe("Compute", func() {
 				free += max(0, size-taken)
 			}
 			offer := spec{SharePercentage: new(random.Int32N(101))}
-			before := Compute("n", &offer, facts).Resources
+			before := single(offer, facts).Resources
 			Expect(before.Cpu().MilliValue()).To(BeNumerically("~", free/2, (free+1)/2))
-			add(facts.Requested["0"], list(cpus(random.IntN(4000))))
-			after := Compute("n", &offer, facts).Resources
+			Add(facts.Requested["0"], list(cpus(random.IntN(4000))))
+			after := single(offer, facts).Resources
 			Expect(after.Cpu().MilliValue()).To(BeNumerically("<=", before.Cpu().MilliValue()))
 		}
 	})

@@ -133,7 +133,20 @@ func (w *Watcher) quotaLeft(ctx context.Context, namespace string) (corev1.Resou
 		}
 	}
 	for _, requests := range q.tenants.byNode() {
-		add(taken, requests)
+		Add(taken, requests)
 	}
 	return less(hard, taken), nil
+}
+
+// Ours returns what our unfinished pods request of each remote node.
+func (w *Watcher) Ours() map[string]corev1.ResourceList {
+	sums := &tenants{sums: map[string]map[corev1.ResourceName]int64{}}
+	for _, n := range w.remote.Namespaces() {
+		for _, pod := range n.Pods.All() {
+			if !remote.Ended(pod) {
+				sums.count(summarise(pod), +1)
+			}
+		}
+	}
+	return sums.byNode()
 }

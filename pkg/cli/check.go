@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -201,8 +202,9 @@ func (c *checker) checkPeer(ctx context.Context, offer *v1alpha1.ResourceOffer, 
 		say(finding{failed, "the node is not Ready: " + cause, cmp.Or(mend, "it turns Ready by itself once that is over")})
 	default:
 		say(finding{text: "the node is Ready"})
-		say(c.tryKubelet(ctx, offer.Name, "let the API server reach the node's address and port, or start Peerlet with a --node-ip that it can reach"))
-		say(c.tryHomeAPI(ctx, offer))
+		node := peer.Nodes[slices.IndexFunc(peer.Nodes, func(node report.Node) bool { return node.Ready })].Name
+		say(c.tryKubelet(ctx, node, "let the API server reach the node's address and port, or start Peerlet with a --node-ip that it can reach"))
+		say(c.tryHomeAPI(ctx, offer, node))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/webhook"
 )
 
 // checkDaemonSets names those whose pods land on a virtual node, where they stay Pending and hold up rollouts.
@@ -57,14 +58,8 @@ func lands(spec *corev1.PodSpec, node *corev1.Node) bool {
 
 // keepOff returns the patch that adds the exclusion to each of the pod's own node selector terms.
 func keepOff(spec *corev1.PodSpec) string {
-	required := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
-	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		required = a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.DeepCopy()
-	}
-	for i := range required.NodeSelectorTerms {
-		term := &required.NodeSelectorTerms[i]
-		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: "type", Operator: corev1.NodeSelectorOpNotIn, Values: []string{"virtual-kubelet"}})
-	}
-	text, _ := json.Marshal(required) // plain data
+	pod := &corev1.Pod{Spec: *spec.DeepCopy()}
+	webhook.Require(pod, corev1.NodeSelectorRequirement{Key: "type", Operator: corev1.NodeSelectorOpNotIn, Values: []string{"virtual-kubelet"}})
+	text, _ := json.Marshal(pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution) // plain data
 	return fmt.Sprintf(`{"spec":{"template":{"spec":{"affinity":{"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":%s}}}}}}`, text)
 }

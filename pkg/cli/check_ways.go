@@ -90,7 +90,7 @@ func (c *checker) tryKubeletPort(ctx context.Context) finding {
 }
 
 // tryHomeAPI offloads a pod that connects to the home API server, as an in-cluster client would.
-func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer) finding {
+func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer, node string) finding {
 	// A namespace that is in use has shown that it may be.
 	namespace := slices.Concat(slices.Sorted(maps.Keys(offer.Status.Namespaces)), slices.Sorted(maps.Keys(offer.Spec.NamespaceMap)), []string{metav1.NamespaceDefault})
 	untested := func(cause string) finding {
@@ -99,7 +99,7 @@ func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer)
 	var pod *corev1.Pod
 	var err error
 	for _, name := range namespace {
-		if pod, err = c.h.CoreV1().Pods(name).Create(ctx, c.probePod(offer.Name), metav1.CreateOptions{}); err == nil {
+		if pod, err = c.h.CoreV1().Pods(name).Create(ctx, c.probePod(node), metav1.CreateOptions{}); err == nil {
 			break
 		}
 	}

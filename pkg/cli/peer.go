@@ -123,7 +123,7 @@ func (o *options) peer(ctx context.Context, kubeconfig cluster.Kubeconfig) error
 	if err := o.awaitNode(ctx, h); err != nil {
 		return err
 	}
-	o.welcome(fmt.Sprintf("virtual-kubelet unpeer %s%s --namespace %s", o.nodeName, o.homeFlags("--home", "--home-context"), o.namespace))
+	o.welcome(h, fmt.Sprintf("virtual-kubelet unpeer %s%s --namespace %s", o.nodeName, o.homeFlags("--home", "--home-context"), o.namespace))
 	return nil
 }
 

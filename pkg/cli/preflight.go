@@ -70,7 +70,7 @@ func (o *options) checkName(ctx context.Context, h *home.Cluster) error {
 	if err != nil {
 		return cluster.IgnoreNotFound(err)
 	}
-	return nodeprovider.CheckOurs(existing, h.Namespace)
+	return nodeprovider.CheckOurs(existing, h.Namespace, o.nodeName)
 }
 
 func (o *options) nodeAddress(ctx context.Context, h *home.Cluster) (address corev1.NodeAddress, err error) {

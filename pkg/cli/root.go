@@ -20,6 +20,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/kubeletapi"
+	"peerlet.dev/peerlet/pkg/webhook"
 )
 
 // maxVerbosity is below the levels at which client-go logs headers and bodies, which hold credentials.
@@ -36,15 +37,16 @@ type Program struct {
 type options struct {
 	home, homeContext, remote, remoteContext string
 	nodeName, nodeIP, namespace, network     string
-	homeAPI, metricsAddress                  string
+	homeAPI, metricsAddress, webhookService  string
 	remoteNamespaces                         []string
-	port, pprofPort                          uint16
+	port, pprofPort, webhookPort             uint16
 	tls                                      kubeletapi.TLS
 	trustSecrets, jsonLogs                   bool
 	verbosity                                uint8
 
 	// single is whether the command line names one peer.
 	single         bool
+	webhook        *webhook.Webhook
 	serving        atomic.Pointer[home.Cluster]
 	stdin          io.Reader
 	stdout, stderr io.Writer
@@ -153,6 +155,8 @@ func (o *options) serveFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.tls.KeyFile, "tls-key-file", "", "key `file` for --tls-cert-file")
 	flags.StringVar(&o.tls.ClientCAFile, "client-ca-file", "", "CA `file` of the kubelet API's callers (default: the home cluster's client CA)")
 	flags.BoolVar(&o.trustSecrets, "trust-kubeconfig-secrets", false, "let kubeconfigs in Secrets run credential plugins and refer to files")
+	flags.Uint16Var(&o.webhookPort, "webhook-port", 0, "`port` at which the home API server calls the webhook (default: any)")
+	flags.StringVar(&o.webhookService, "webhook-service", "", "`name` of a Service in --namespace whose port 443 leads to every replica's webhook; the chart sets it")
 	flags.StringVar(&o.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz at this `address`, such as :8080")
 	flags.Uint16Var(&o.pprofPort, "pprof-port", 0, "serve Go profiles on this `port` of 127.0.0.1")
 	flags.BoolVar(&o.jsonLogs, "log-json", false, "log in JSON")

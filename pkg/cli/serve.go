@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 
 	"k8s.io/klog/v2"
@@ -12,6 +13,7 @@ import (
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/peering"
 	"peerlet.dev/peerlet/pkg/vnode"
+	"peerlet.dev/peerlet/pkg/webhook"
 )
 
 // serve is the main job. It changes neither cluster until every check has passed.
@@ -37,6 +39,11 @@ func (o *options) serve(ctx context.Context) error {
 		return err
 	}
 	defer config.Listener.Close()
+	admissions, err := net.ListenTCP("tcp", &net.TCPAddr{Port: int(o.webhookPort)})
+	if err != nil {
+		return fmt.Errorf("the webhook cannot have port %d (%w); choose another with --webhook-port", o.webhookPort, err)
+	}
+	defer admissions.Close()
 	if config.Metrics, err = o.observe(ctx); err != nil {
 		return err
 	}
@@ -46,9 +53,13 @@ func (o *options) serve(ctx context.Context) error {
 	if config.Replica, err = peering.NewReplica(config.Node.InternalIP, config.Listener); err != nil {
 		return err
 	}
+	if o.webhook, err = webhook.New(o.namespace, o.webhookService, config.Node.InternalIP, admissions.Addr().(*net.TCPAddr).Port); err != nil {
+		return err
+	}
+	go o.webhook.Serve(ctx, admissions, o.serving.Load)
 
 	welcome := sync.OnceFunc(func() {
-		o.welcome(fmt.Sprintf("%s --namespace %s delete resourceoffer %s", o.kubectl(), o.namespace, o.nodeName))
+		o.welcome(o.serving.Load(), fmt.Sprintf("%s --namespace %s delete resourceoffer %s", o.kubectl(), o.namespace, o.nodeName))
 	})
 	for ctx.Err() == nil && err == nil {
 		homeConfig, err = o.serveWith(ctx, homeConfig, config, welcome)
@@ -85,13 +96,13 @@ func (o *options) prepare(ctx context.Context, remoteConfig cluster.Kubeconfig, 
 
 // serveWith serves until the home kubeconfig changes, and returns the new one.
 func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, config peering.Config, welcome func()) (next cluster.Kubeconfig, err error) {
-	var reloading sync.WaitGroup
-	defer reloading.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	// The leases are released last, over these connections.
 	lifetime, disconnect := context.WithCancel(context.WithoutCancel(ctx))
 	defer disconnect()
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	h, err := home.Connect(lifetime, kubeconfig.Config, o.namespace)
 	if err != nil {
 		return next, err
@@ -99,6 +110,13 @@ func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, 
 	config.Node.Home = h
 	h.Probe(ctx, "home", h.Ping)
 	o.serving.Store(h)
+	background.Go(func() {
+		if o.webhookService != "" {
+			o.webhook.Register(ctx, h)
+		} else {
+			config.Replica.Elect(ctx, h, "webhook.peerlet.dev", func(ctx context.Context) { o.webhook.Register(ctx, h) })
+		}
+	})
 
 	var refused cluster.Health
 	refused.Follow(ctx, func() {
@@ -107,7 +125,7 @@ func (o *options) serveWith(ctx context.Context, kubeconfig cluster.Kubeconfig, 
 		}
 	})
 	changed := make(chan cluster.Kubeconfig, 1)
-	reloading.Go(func() {
+	background.Go(func() {
 		defer stop()
 		next, _ := cluster.Loader(o.loadHome).AwaitChange(ctx, kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
 			id, err := connection.Identify(ctx)

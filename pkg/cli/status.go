@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -113,6 +114,12 @@ func (o *options) renderPeer(to io.Writer, peer report.Peer) {
 	for _, name := range slices.Sorted(maps.Keys(peer.Offered)) {
 		if offered, used := peer.Offered[name], peer.Used[name]; !used.IsZero() || !offered.IsZero() && name != corev1.ResourceEphemeralStorage {
 			fmt.Fprintf(table, "  %s\t%s %s of %s\n", name, bar(used, offered), amount(used), amount(offered))
+		}
+	}
+	for _, node := range peer.Nodes {
+		if node.Name != peer.Name || len(peer.Nodes) > 1 {
+			state := cmp.Or(node.Terminating, map[bool]string{true: "Ready", false: "NotReady"}[node.Ready])
+			fmt.Fprintf(table, "  node\t%s cpu of %s, %s\n", bar(*node.Used.Cpu(), *node.Offered.Cpu()), node.Name, state)
 		}
 	}
 	fmt.Fprintf(table, "  network\t%s\n", plain(peer.Network))

@@ -27,7 +27,7 @@ import (
 type unpeering struct {
 	*options
 	all, stored, yes, dryRun, force bool
-	timeout                 time.Duration
+	timeout                         time.Duration
 
 	h       *home.Cluster
 	homeID  string

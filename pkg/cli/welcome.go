@@ -12,10 +12,10 @@ import (
 	"peerlet.dev/peerlet/pkg/home"
 )
 
-// onceReady calls ready whenever the node is seen Ready.
-func onceReady(ctx context.Context, h *home.Cluster, name string, ready func()) {
-	h.Nodes().Follow(ctx, name, func(_, node *corev1.Node) {
-		if node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+// onceReady calls ready whenever a node of the peering is seen Ready.
+func onceReady(ctx context.Context, h *home.Cluster, peering string, ready func()) {
+	h.Nodes().Subscribe(ctx, func(_, node *corev1.Node) {
+		if node != nil && node.Labels[v1alpha1.LabelPeering] == peering && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		}) {
 			ready()
@@ -37,19 +37,23 @@ func (o *options) homeFlags(file, context string) (flags string) {
 func (o *options) kubectl() string { return "kubectl" + o.homeFlags("--kubeconfig", "--context") }
 
 // welcome prints what to try next, as lines for a shell. The last is the given one, which ends the peering.
-func (o *options) welcome(leave string) {
+func (o *options) welcome(h *home.Cluster, leave string) {
+	nodes, subject := o.nodeName, "Node "+o.nodeName
+	if h.Nodes().Get("", o.nodeName) == nil { // it has groups
+		nodes, subject = "--selector "+v1alpha1.LabelPeering+"="+o.nodeName, "Peer "+o.nodeName
+	}
 	patch := fmt.Sprintf(`{"spec":{"template":{"spec":{"nodeSelector":{%q:%q},"tolerations":[{"key":%q,"operator":"Exists"}]}}}}`,
-		corev1.LabelHostname, o.nodeName, v1alpha1.TaintKey)
-	fmt.Fprintf(o.stdout, `Node %[2]s is Ready.
+		v1alpha1.LabelPeering, o.nodeName, v1alpha1.TaintKey)
+	fmt.Fprintf(o.stdout, `%[6]s is Ready.
 
 Offload the Deployment NAME (this replaces its tolerations):
   %[1]s patch deployment NAME --patch '%[3]s'
 Bring it home again:
   %[1]s rollout undo deployment NAME
 Drain the node:
-  %[1]s drain %[2]s --ignore-daemonsets --delete-emptydir-data
+  %[1]s drain %[5]s --ignore-daemonsets --delete-emptydir-data
 End the peering:
   %[4]s
 
-`, o.kubectl(), o.nodeName, patch, leave)
+`, o.kubectl(), o.nodeName, patch, leave, nodes, subject)
 }

@@ -115,7 +115,7 @@ func (f Facts) pressure(kind corev1.NodeConditionType) (corev1.ConditionStatus, 
 func (f Facts) terminating() (corev1.ConditionStatus, string, string) {
 	cause := "the node is cordoned"
 	if f.Withdrawing {
-		cause = "the offer is withdrawn"
+		cause = "the offer is withdrawn, or has no such group of nodes any more"
 	}
 	switch {
 	case !f.Cordoned && !f.Withdrawing:

@@ -122,8 +122,7 @@ func (g Grant) tenantRights() []cluster.Right {
 	return append(rights,
 		cluster.Right{Verbs: "update delete", Resource: "namespaces"},
 		cluster.Right{Verbs: "create", Resource: "serviceaccounts"},
-		cluster.Right{Verbs: "create", Resource: "resourcequotas"},
-		cluster.Right{Verbs: "list", Resource: "persistentvolumeclaims"})
+		cluster.Right{Verbs: "create", Resource: "resourcequotas"})
 }
 
 func (g Grant) clusterRights(tenantRole string) []cluster.Right {

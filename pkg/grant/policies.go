@@ -33,7 +33,7 @@ func (g Grant) policies() []Object {
 		return fmt.Sprintf("object == null || request.resource.resource != %q || request.?subResource.orValue('') != '' || %s", resource, expression)
 	}
 
-	quota := g.policy("quota", rule("", admission.Create, "pods", "services", "secrets"),
+	quota := g.policy("quota", rule("", admission.Create, "pods", "services", "secrets", "persistentvolumeclaims"),
 		check("params.status.?hard.orValue({}).size() > 0", "the namespace's quota is not in force yet"))
 	binding := quota[1].(*admission.ValidatingAdmissionPolicyBinding)
 	quota[0].(*admission.ValidatingAdmissionPolicy).Spec.ParamKind = &admission.ParamKind{APIVersion: "v1", Kind: "ResourceQuota"}
@@ -53,7 +53,7 @@ func (g Grant) policies() []Object {
 			check("object == null || "+untouched("labels", remote.LabelPodSecurity, "kubernetes.io/metadata.name")+" && "+untouched("annotations"),
 				"only Peerlet's own labels and annotations may be set")),
 		g.policy("contents", append(rule("", admission.Create, "pods", "serviceaccounts", "resourcequotas"), slices.Concat(
-			rule("", admission.OperationAll, "secrets", "services"), rule("rbac.authorization.k8s.io", admission.Create, "rolebindings"), rule("discovery.k8s.io", admission.Create, "endpointslices"))...),
+			rule("", admission.OperationAll, "secrets", "services", "persistentvolumeclaims"), rule("rbac.authorization.k8s.io", admission.Create, "rolebindings"), rule("discovery.k8s.io", admission.Create, "endpointslices"))...),
 			check(ours("namespaceObject"), "the namespace is not this home cluster's"),
 			check(on("rolebindings", fmt.Sprintf("object.roleRef.kind == 'ClusterRole' && object.roleRef.name == %q && object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount' && s.?namespace.orValue('') == %q && s.name == %q)",
 				tenantRole, remote.GrantNamespace, g.name())), "only the grant's own role may be bound, and only to itself"),
@@ -62,6 +62,8 @@ func (g Grant) policies() []Object {
 			check(on("serviceaccounts", "object.metadata.name == 'default' && !has(object.metadata.annotations)"), "only a plain default ServiceAccount may be made"),
 			check(on("secrets", "object.type != 'kubernetes.io/service-account-token'"), "no credentials of this cluster may be had"),
 			check(on("services", "!has(object.spec.externalIPs)"), "external IPs could draw others' traffic"),
+			check(on("persistentvolumeclaims", "object.spec.?volumeName.orValue('') == (oldObject == null ? '' : oldObject.spec.?volumeName.orValue(''))"+
+				" && (oldObject != null || !has(object.spec.selector) && !has(object.spec.dataSourceRef))"), "a claim may not pick among this cluster's volumes"),
 			check(on("endpointslices", "object.metadata.name == 'peerlet-home-api'"), "only the home API server's endpoints may be written"),
 			check(on("pods", "object.spec.?automountServiceAccountToken.orValue(true) == false && object.spec.?serviceAccountName.orValue('default') == 'default'"+
 				" && !object.spec.?volumes.orValue([]).exists(v, v.?projected.?sources.orValue([]).exists(s, has(s.serviceAccountToken) || has(s.podCertificate)))"),

@@ -3,12 +3,16 @@ package home
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
@@ -36,6 +40,11 @@ type Cluster struct {
 	Nodes      func() *live.Cache[*corev1.Node]
 	Namespaces func() *live.Cache[*corev1.Namespace]
 	Services   func() *live.Cache[*corev1.Service]
+	Claims     func() *live.Cache[*corev1.PersistentVolumeClaim]
+	Volumes    func() *live.Cache[*corev1.PersistentVolume]
+	Classes    func() *live.Cache[*storagev1.StorageClass]
+	// Bursting is true while some namespace has the offload policy burst.
+	Bursting func() *live.Value[bool]
 	// ConfigMaps and Secrets tell of changes and hold no content.
 	ConfigMaps, Secrets func() *live.Cache[*live.Stamp]
 	// Authentication holds the ConfigMap with the cluster's client CA.
@@ -78,6 +87,10 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 	h.Nodes = live.Lazy[*corev1.Node](ctx, core.Nodes(), live.Filter{Labels: v1alpha1.LabelPeering})
 	h.Namespaces = live.Lazy[*corev1.Namespace](ctx, core.Namespaces(), live.Filter{})
 	h.Services = live.Lazy[*corev1.Service](ctx, core.Services(""), live.Filter{})
+	h.Claims = live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(""), live.Filter{})
+	h.Volumes = live.Lazy[*corev1.PersistentVolume](ctx, core.PersistentVolumes(), live.Filter{Labels: v1alpha1.LabelPeering})
+	h.Classes = live.Lazy[*storagev1.StorageClass](ctx, h.StorageV1().StorageClasses(), live.Filter{})
+	h.Bursting = sync.OnceValue(func() *live.Value[bool] { return h.followBursting(ctx) })
 	h.ConfigMaps, h.Secrets = stamps("configmaps"), stamps("secrets")
 	h.Authentication = live.Lazy[*corev1.ConfigMap](ctx, core.ConfigMaps(metav1.NamespaceSystem), live.Named(AuthenticationConfigMap))
 	h.Events = sync.OnceValue(func() record.EventRecorder {
@@ -86,6 +99,34 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 		return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "peerlet"})
 	})
 	return h, nil
+}
+
+func (h *Cluster) followBursting(ctx context.Context) *live.Value[bool] {
+	bursting, names := new(live.Value[bool]), sets.Set[string]{}
+	h.Namespaces().Subscribe(ctx, func(old, current *corev1.Namespace) {
+		if names.Delete(live.Either(old, current).Name); current != nil && current.Labels[v1alpha1.LabelOffload] == v1alpha1.OffloadBurst {
+			names.Insert(current.Name)
+		}
+		bursting.Set(len(names) > 0)
+	})
+	return bursting
+}
+
+// ProviderID returns the provider id of a peering's virtual node, which is what makes a Node ours.
+func ProviderID(namespace, peering, node string) string {
+	if node == peering {
+		return "peerlet://" + namespace + "/" + peering
+	}
+	return "peerlet://" + namespace + "/" + peering + "/" + node
+}
+
+// NodesOf returns a peering's virtual nodes from the cache, by name.
+func (h *Cluster) NodesOf(peering string) []*corev1.Node {
+	nodes := slices.DeleteFunc(h.Nodes().All(), func(node *corev1.Node) bool {
+		return node.Labels[v1alpha1.LabelPeering] != peering || node.Spec.ProviderID != ProviderID(h.Namespace, peering, node.Name)
+	})
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
+	return nodes
 }
 
 // Offer returns the named offer from the cache, or nil.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,7 +22,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 )
 
-// Install creates the CRDs and the namespace where they are missing, and upgrades older CRDs. It first tries every
+// Install creates the CRDs, the namespace and the storage class where they are missing, and upgrades older CRDs. It first tries every
 // write as a dry run, so that a missing right changes nothing.
 func (h *Cluster) Install(ctx context.Context) error {
 	for _, dryRun := range [][]string{{metav1.DryRunAll}, nil} {
@@ -36,6 +37,9 @@ func (h *Cluster) Install(ctx context.Context) error {
 		if cluster.IgnoreExists(err) != nil {
 			return fmt.Errorf("creating namespace %s: %w", h.Namespace, err)
 		}
+		if err := h.installClass(ctx, dryRun); err != nil {
+			return fmt.Errorf("creating storage class %s: %w", v1alpha1.StorageClass, err)
+		}
 	}
 	return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		_, err := h.API.Offers.List(ctx, metav1.ListOptions{Limit: 1})
@@ -44,6 +48,19 @@ func (h *Cluster) Install(ctx context.Context) error {
 		}
 		return err == nil, cluster.IgnoreNotFound(err)
 	})
+}
+
+func (h *Cluster) installClass(ctx context.Context, dryRun []string) error {
+	classes := h.StorageV1().StorageClasses()
+	_, err := classes.Get(ctx, v1alpha1.StorageClass, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = classes.Create(ctx, &storagev1.StorageClass{
+			ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.StorageClass}, Provisioner: v1alpha1.Provisioner,
+			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
+			AllowedTopologies: []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: "type", Values: []string{"virtual-kubelet"}}}}},
+		}, metav1.CreateOptions{DryRun: dryRun})
+	}
+	return cluster.IgnoreExists(err)
 }
 
 func (h *Cluster) installCRDs(ctx context.Context, dryRun []string) error {

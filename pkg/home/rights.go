@@ -24,6 +24,12 @@ func Rights(namespace string, creates bool) []cluster.Right {
 		{Verbs: read, Resource: "configmaps"},
 		{Verbs: read, Resource: "secrets"},
 		{Verbs: read, Resource: "services"},
+		{Verbs: read, Resource: "persistentvolumeclaims"},
+		{Verbs: "update", Resource: "persistentvolumeclaims/status"},
+		{Verbs: read + " create update delete", Resource: "persistentvolumes"},
+		{Verbs: read, Group: "storage.k8s.io", Resource: "storageclasses"},
+		{Verbs: "get", Group: "batch", Resource: "jobs"},
+		{Verbs: "list watch update", Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations", Name: WebhookName(namespace)},
 		{Verbs: "create", Resource: "serviceaccounts/token"},
 		{Verbs: "create patch", Resource: "events"},
 		{Verbs: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault, Name: "kubernetes"},
@@ -39,3 +45,6 @@ func Rights(namespace string, creates bool) []cluster.Right {
 		{Verbs: "update", Group: "peerlet.dev", Resource: "tunnelendpoints/status", Namespace: namespace},
 	}
 }
+
+// WebhookName names the MutatingWebhookConfiguration of the processes whose offers are in the namespace.
+func WebhookName(namespace string) string { return namespace + ".peerlet.dev" }

@@ -35,7 +35,7 @@ func weight(pod *corev1.Pod) int64 {
 // evict empties the cordoned node within its pods' disruption budgets, and then reports it drained.
 func (p *LiqoNodeProvider) evict(ctx context.Context) {
 	log, reported := klog.FromContext(ctx), map[types.UID]bool{}
-	log.Info("Withdrawing: evicting the node's pods")
+	log.Info("Draining a node that is to go", "node", p.config.NodeName)
 	for {
 		pods := slices.DeleteFunc(p.config.Pods.All(), settled)
 		if len(pods) == 0 && p.empty() {

@@ -13,16 +13,15 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/conditions"
+	"peerlet.dev/peerlet/pkg/home"
 )
 
 // annotationTaints lists the taints that we put on the node, so that we remove only those.
 const annotationTaints = v1alpha1.Prefix + "taints"
 
-func providerID(namespace, name string) string { return "peerlet://" + namespace + "/" + name }
-
-// CheckOurs returns an error if the node is not the virtual node of an offer in the namespace.
-func CheckOurs(node *corev1.Node, namespace string) error {
-	if node.Spec.ProviderID != providerID(namespace, node.Name) {
+// CheckOurs returns an error if the node is not a virtual node of that peering in the namespace.
+func CheckOurs(node *corev1.Node, namespace, peering string) error {
+	if node.Spec.ProviderID != home.ProviderID(namespace, peering, node.Name) {
 		return fmt.Errorf("node %q exists and is not this peering's virtual node; choose another name with --node-name", node.Name)
 	}
 	return nil
@@ -33,7 +32,7 @@ func describe(c *InitConfig, offer *v1alpha1.ResourceOffer) *corev1.Node {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: c.NodeName, Labels: map[string]string{}, Annotations: map[string]string{}},
 		Spec: corev1.NodeSpec{
-			ProviderID: providerID(c.Namespace, c.NodeName),
+			ProviderID: home.ProviderID(c.Namespace, c.peering(), c.NodeName),
 			Taints:     []corev1.Taint{{Key: v1alpha1.TaintKey, Value: v1alpha1.TaintValue, Effect: corev1.TaintEffectNoSchedule}},
 		},
 		Status: corev1.NodeStatus{
@@ -47,12 +46,12 @@ func describe(c *InitConfig, offer *v1alpha1.ResourceOffer) *corev1.Node {
 	}
 	taints := slices.Clone(c.ExtraTaints)
 	if offer != nil {
-		if group := offer.Group(c.NodeName); group != nil {
-			maps.Copy(node.Labels, group.Labels)
-			node.Status.Capacity, node.Status.Allocatable = group.Resources.DeepCopy(), group.Resources.DeepCopy()
-		}
+		group := cmp.Or(offer.Group(c.NodeName), &v1alpha1.Group{})
+		maps.Copy(node.Labels, group.Labels)
+		node.Status.Capacity, node.Status.Allocatable = group.Resources.DeepCopy(), group.Resources.DeepCopy()
+		maps.Copy(node.Status.Allocatable, group.Allocatable)
 		maps.Copy(node.Labels, offer.Spec.Labels.Strings())
-		for _, taint := range offer.Spec.Taints {
+		for _, taint := range slices.Concat(offer.Spec.Taints, group.Taints) {
 			taints = append(taints, corev1.Taint{Key: taint.Key, Value: string(taint.Value), Effect: taint.Effect})
 		}
 	}
@@ -64,7 +63,7 @@ func describe(c *InitConfig, offer *v1alpha1.ResourceOffer) *corev1.Node {
 	maps.Copy(node.Labels, c.ExtraLabels)
 	maps.Copy(node.Labels, map[string]string{
 		corev1.LabelHostname:  c.NodeName,
-		v1alpha1.LabelPeering: c.NodeName,
+		v1alpha1.LabelPeering: c.peering(),
 		// These keep clouds' controllers from deleting the node or sending it traffic.
 		"type":                           "virtual-kubelet",
 		"kubernetes.azure.com/managed":   "false",

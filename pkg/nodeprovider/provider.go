@@ -5,6 +5,7 @@ package nodeprovider
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"peerlet.dev/peerlet/pkg/conditions"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
@@ -25,8 +27,10 @@ type InitConfig struct {
 	HomeConfig, RemoteConfig *rest.Config
 	// HomeClusterID and RemoteClusterID are the UIDs of the clusters' kube-system namespaces. They annotate the node.
 	HomeClusterID, RemoteClusterID string
-	// Namespace holds the ResourceOffer and TunnelEndpoint, which are named as the node.
+	// Namespace holds the ResourceOffer and TunnelEndpoint, which are named as the peering.
 	Namespace, NodeName string
+	// Peering is needed only for the node of one group of an offer. It defaults to NodeName.
+	Peering string
 	// InternalIP and DaemonPort are where the kubelet API listens.
 	InternalIP string
 	DaemonPort uint16
@@ -52,6 +56,8 @@ type InitConfig struct {
 	// RemoteEmpty, if set, reports whether it is certain that the node has no pods left remotely.
 	RemoteEmpty func() bool
 }
+
+func (c *InitConfig) peering() string { return cmp.Or(c.Peering, c.NodeName) }
 
 // LiqoNodeProvider is a virtual-kubelet NodeProvider. It also writes what NodeController does not: the node's spec and
 // finalizer, and a new node in place of a deleted one.
@@ -165,7 +171,7 @@ func (p *LiqoNodeProvider) connect(ctx context.Context) (err error) {
 		c.Health = &connection.Health
 	}
 	work.Retry(ctx, "home caches", func(ctx context.Context) error {
-		return live.Wait(ctx, c.Home.Offers(), c.Home.Tunnels(), c.Home.Nodes(), c.Pods)
+		return live.Wait(ctx, c.Home.Offers(), c.Home.Tunnels(), c.Home.Nodes(), c.Home.Namespaces(), c.Pods)
 	})
 	return ctx.Err()
 }
@@ -173,9 +179,10 @@ func (p *LiqoNodeProvider) connect(ctx context.Context) (err error) {
 func (p *LiqoNodeProvider) follow(ctx context.Context) {
 	c := &p.config
 	c.Health.Follow(ctx, p.loop.Wake)
+	c.Home.Bursting().Follow(ctx, p.loop.Wake)
 	c.Home.Nodes().Follow(ctx, c.NodeName, func(_, _ *corev1.Node) { p.loop.Wake() })
-	c.Home.Tunnels().Follow(ctx, c.NodeName, func(_, _ *v1alpha1.TunnelEndpoint) { p.loop.Wake() })
-	c.Home.Offers().Follow(ctx, c.NodeName, func(_, current *v1alpha1.ResourceOffer) {
+	c.Home.Tunnels().Follow(ctx, c.peering(), func(_, _ *v1alpha1.TunnelEndpoint) { p.loop.Wake() })
+	c.Home.Offers().Follow(ctx, c.peering(), func(_, current *v1alpha1.ResourceOffer) {
 		if current == nil {
 			p.withdrawing.Store(true)
 		}
@@ -191,14 +198,14 @@ func (p *LiqoNodeProvider) follow(ctx context.Context) {
 // refresh works out the node from the present facts, and returns it with its state in the cluster, if any.
 func (p *LiqoNodeProvider) refresh() (want, current *corev1.Node) {
 	c := &p.config
-	offer, current := c.Home.Offer(c.NodeName), c.Home.Nodes().Get("", c.NodeName)
+	offer, current := c.Home.Offer(c.peering()), c.Home.Nodes().Get("", c.NodeName)
 	if current != nil {
 		p.last = current
 	}
-	facts := conditions.Facts{Offered: offer != nil, Tunnel: c.Home.Tunnel(c.NodeName), Cordoned: p.last != nil && p.last.Spec.Unschedulable}
+	facts := conditions.Facts{Offered: offer != nil, Tunnel: c.Home.Tunnel(c.peering()), Cordoned: p.last != nil && p.last.Spec.Unschedulable}
 	if offer != nil {
 		facts.Group = offer.Group(c.NodeName)
-		if offer.Withdrawing(time.Now()) {
+		if offer.Withdrawing(time.Now()) || p.retired(facts.Group) {
 			p.withdrawing.Store(true)
 		} else if at := offer.Spec.WithdrawalTimestamp; at != nil {
 			p.loop.WakeAfter(time.Until(at.Time))
@@ -217,6 +224,9 @@ func (p *LiqoNodeProvider) refresh() (want, current *corev1.Node) {
 
 	want = describe(c, offer)
 	want.Spec.Unschedulable = facts.Withdrawing
+	if c.Home.Bursting().Get() { // so that home fills first
+		want.Spec.Taints = append(want.Spec.Taints, corev1.Taint{Key: v1alpha1.TaintKey, Value: v1alpha1.TaintValue, Effect: corev1.TaintEffectPreferNoSchedule})
+	}
 	if p.offloaded.Load() > 0 {
 		want.Finalizers = []string{v1alpha1.Finalizer}
 	}
@@ -226,6 +236,15 @@ func (p *LiqoNodeProvider) refresh() (want, current *corev1.Node) {
 	defer p.mu.Unlock()
 	p.node = want
 	return want, current
+}
+
+// retired reports whether the node's group has gone and its pods have ended. The node then ends as in a withdrawal.
+func (p *LiqoNodeProvider) retired(group *v1alpha1.Group) bool {
+	if group == nil || !group.Retiring {
+		return false
+	}
+	p.loop.WakeAfter(2 * recheck)
+	return !slices.ContainsFunc(p.config.Pods.All(), func(pod *corev1.Pod) bool { return weight(pod) > 0 && !remote.Ended(pod) })
 }
 
 func (p *LiqoNodeProvider) empty() bool {

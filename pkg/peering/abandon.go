@@ -38,8 +38,13 @@ func Abandon(ctx context.Context, h *home.Cluster, name string) error {
 			break
 		}
 	}
-	if err := removeNode(ctx, h, name); err != nil {
+	if err := h.Nodes().Wait(ctx); err != nil {
 		return err
+	}
+	for _, node := range h.NodesOf(name) {
+		if err := removeNode(ctx, h, name, node.Name); err != nil {
+			return err
+		}
 	}
 	return errors.Join(
 		cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{})),
@@ -47,11 +52,11 @@ func Abandon(ctx context.Context, h *home.Cluster, name string) error {
 }
 
 // removeNode cordons first, so that the replacements of the pods do not land here.
-func removeNode(ctx context.Context, h *home.Cluster, name string) error {
+func removeNode(ctx context.Context, h *home.Cluster, peering, name string) error {
 	nodes, ours := h.CoreV1().Nodes(), false
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
-		if ours = err == nil && nodeprovider.CheckOurs(node, h.Namespace) == nil; ours {
+		if ours = err == nil && nodeprovider.CheckOurs(node, h.Namespace, peering) == nil; ours {
 			node.Spec.Unschedulable = true
 			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 		}
@@ -69,7 +74,7 @@ func removeNode(ctx context.Context, h *home.Cluster, name string) error {
 	if err := cmp.Or(append(errs, ctx.Err())...); err != nil {
 		return err
 	}
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return vnode.DeleteNode(ctx, h, name) })
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return vnode.DeleteNode(ctx, h, peering, name) })
 }
 
 func removePod(ctx context.Context, h *home.Cluster, pod *corev1.Pod) error {

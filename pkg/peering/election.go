@@ -205,3 +205,10 @@ func quiet(ctx context.Context) klog.Logger {
 	}
 	return logr.Discard()
 }
+
+// Elect calls lead whenever this replica holds the named lease, which does not count as load, until ctx ends.
+func (r *Replica) Elect(ctx context.Context, h *home.Cluster, name string, lead func(context.Context)) {
+	for e := (election{h, &Replica{place: r.place, identity: r.identity}, name}); ctx.Err() == nil; {
+		e.term(ctx, lead)
+	}
+}

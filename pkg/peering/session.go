@@ -3,7 +3,6 @@ package peering
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
-	"peerlet.dev/peerlet/pkg/reflector"
+	"peerlet.dev/peerlet/pkg/placement"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/pkg/work"
@@ -33,6 +32,7 @@ type session struct {
 	// refused says why the newest kubeconfig is not in use.
 	refused cluster.Health
 	offer   types.UID
+	ledger  placement.Ledger
 }
 
 func holds(offer *v1alpha1.ResourceOffer) bool {
@@ -59,7 +59,7 @@ func (s *session) run(ctx context.Context) (err error) {
 	parts.Go(func() error { return s.awaitKubeconfig(running) })
 	parts.Go(func() error { return s.awaitAbandonment(running) })
 	parts.Go(func() error {
-		switch err := s.runNode(running, lifetime); {
+		switch err := s.runNodes(running, lifetime); {
 		case errors.Is(err, vnode.ErrWithdrawn):
 			work.Retry(running, "withdrawal", s.withdraw)
 			return errRestart
@@ -70,35 +70,6 @@ func (s *session) run(ctx context.Context) (err error) {
 		}
 	})
 	return parts.Wait()
-}
-
-func (s *session) runNode(ctx, lifetime context.Context) error {
-	// The node closes its listener, so it gets a duplicate, and the port stays ours between sessions.
-	socket, err := s.Listener.File()
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
-	listener, err := net.FileListener(socket)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	config, h := s.Node, s.Node.Home
-	config.RemoteClusterID = s.remote.ID.Get()
-	dependencies := reflector.New(lifetime, h, s.remote, s.HomeAPI, h.Events())
-	node, err := vnode.New(config, append(slices.Clone(s.Options), vnode.WithListener(listener), vnode.WithRemote(s.remote, dependencies))...)
-	if err != nil {
-		return err
-	}
-	reflecting, stop := context.WithCancel(ctx)
-	var reflection errgroup.Group
-	reflection.Go(func() error { dependencies.Run(reflecting); return nil })
-	if err = node.Run(ctx); err != nil && !errors.Is(err, vnode.ErrWithdrawn) && !errors.Is(err, remote.ErrRemapped) {
-		h.Events().Event(h.OfferReference(config.NodeName, s.offer), "Warning", "NodeFailed", err.Error())
-	}
-	stop()
-	return errors.Join(err, reflection.Wait())
 }
 
 // awaitKubeconfig keeps working credentials until the new ones have shown that they lead to the same cluster.

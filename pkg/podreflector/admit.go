@@ -7,17 +7,15 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
-// refusal says why a pod may not leave home, or cannot run faithfully elsewhere. It is empty if the pod can go.
-func refusal(pod *corev1.Pod, namespace *corev1.Namespace, offer *v1alpha1.ResourceOfferSpec) string {
-	asked := slices.Contains([]string{"allow", "burst", "always"}, namespace.Labels[v1alpha1.LabelOffload]) ||
+// Refusal says why a pod may not leave home, or cannot run faithfully elsewhere. It is empty if the pod can go.
+func Refusal(pod *corev1.Pod, namespace *corev1.Namespace, offer *v1alpha1.ResourceOfferSpec) string {
+	asked := slices.Contains(v1alpha1.OffloadPolicies(), namespace.Labels[v1alpha1.LabelOffload]) ||
 		slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintKey })
 	switch class, lenders := ptr.Deref(pod.Spec.RuntimeClassName, ""), offer.PodDefaults.RuntimeClassName; {
 	case remote.NodeBound(pod):
@@ -30,14 +28,8 @@ func refusal(pod *corev1.Pod, namespace *corev1.Namespace, offer *v1alpha1.Resou
 	case class != "" && lenders != "" && class != lenders:
 		return fmt.Sprintf("the pod asks for runtime class %q, but the offer's podDefaults require %q", class, lenders)
 	}
-	if offer.NamespaceSelector != nil {
-		selector, err := metav1.LabelSelectorAsSelector(offer.NamespaceSelector)
-		if err != nil {
-			return "the offer's namespaceSelector is invalid: " + err.Error()
-		}
-		if !selector.Matches(labels.Set(namespace.Labels)) {
-			return fmt.Sprintf("the offer admits only namespaces with %s; label namespace %s so", selector, namespace.Name)
-		}
+	if excluded := offer.Excludes(namespace); excluded != "" {
+		return excluded
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if kind := homeOnly(volume.VolumeSource); kind != "" {
@@ -59,6 +51,7 @@ func homeOnly(volume corev1.VolumeSource) string {
 	}
 	// A host path is a path on whichever node runs the pod, and the remote's Pod Security level judges it.
 	volume.EmptyDir, volume.ConfigMap, volume.Secret, volume.DownwardAPI, volume.Projected, volume.Image, volume.HostPath = nil, nil, nil, nil, nil, nil, nil
+	volume.PersistentVolumeClaim, volume.Ephemeral = nil, nil // judged by their class
 	return firstSet(reflect.ValueOf(volume))
 }
 

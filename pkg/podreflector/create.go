@@ -25,6 +25,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/storage"
 )
 
 func (j *job) refusal() string {
@@ -32,7 +33,7 @@ func (j *job) refusal() string {
 	if offer == nil || namespace == nil {
 		return ""
 	}
-	return refusal(j.home, namespace, &offer.Spec)
+	return Refusal(j.home, namespace, &offer.Spec)
 }
 
 // due holds back a failing create. The queue's backoff cannot, because the writes of each attempt queue the pod again.
@@ -56,6 +57,9 @@ func (j *job) create(ctx context.Context) (failure error) {
 	offer := j.Home.Offer(j.peering())
 	if offer == nil || j.Home.Namespaces().Get("", j.key.Namespace) == nil {
 		return nil // the event of either queues the pod again
+	}
+	if cause := j.misfit(offer); cause != "" && j.refusal() == "" {
+		return j.handBackUnsent(ctx, cause)
 	}
 	twin, refusal, err := j.prepare(ctx, offer)
 	if refusal != "" {
@@ -114,6 +118,14 @@ func (j *job) prepare(ctx context.Context, offer *v1alpha1.ResourceOffer) (twin 
 	}
 	_ = j.n.Warnings.Wait(ctx) // pods run without the right to read events, too
 	to := j.destination(&offer.Spec)
+	if group := offer.Group(j.Node); group != nil {
+		to.group = group.Selector
+	} else if len(offer.Spec.GroupBy) > 0 {
+		return nil, "", errors.New("the offer's groups are not worked out yet")
+	}
+	if to.claims, refusal, err = storage.Resolve(ctx, j.Home, j.Remote, j.n, j.home); err != nil || refusal != "" {
+		return nil, refusal, err
+	}
 	if to.pins, err = j.Dependencies.Prepare(ctx, j.home); err != nil {
 		return nil, "", err
 	}
@@ -139,6 +151,7 @@ func (j *job) prepare(ctx context.Context, offer *v1alpha1.ResourceOffer) (twin 
 func (j *job) destination(offer *v1alpha1.ResourceOfferSpec) destination {
 	return destination{
 		node: j.Node, nodeIP: j.NodeIP, namespace: j.n.Name, labels: j.n.Labels, owner: j.n.Owner(), offer: offer, api: j.Dependencies.API,
+		defines: j.n.Defines,
 		homeNamespaces: func(selector labels.Selector) (names []string) {
 			for _, namespace := range j.Home.Namespaces().All() {
 				if selector.Matches(labels.Set(namespace.Labels)) {

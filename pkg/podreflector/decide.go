@@ -48,7 +48,8 @@ type trace struct {
 	tries int
 	retry time.Time
 	// arrived is when the home pod was first seen.
-	arrived time.Time
+	arrived  time.Time
+	handBack handBack
 }
 
 // saw returns the trace after a change of the copy, whose state is its last if removed.

@@ -1,6 +1,8 @@
 package podreflector
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -51,6 +53,31 @@ func translatePlacement(spec *corev1.PodSpec, home *corev1.Pod, to destination) 
 
 	if spec.Affinity != nil {
 		translateAffinity(spec.Affinity, home, to)
+	}
+	keepInGroup(spec, to.group)
+}
+
+// keepInGroup selects the remote nodes with the group's labels. An empty value is a label that is missing or empty.
+func keepInGroup(spec *corev1.PodSpec, group map[string]string) {
+	terms := []corev1.NodeSelectorTerm{{}}
+	for _, key := range slices.Sorted(maps.Keys(group)) {
+		if group[key] != "" {
+			spec.NodeSelector[key] = group[key]
+			continue
+		}
+		var either []corev1.NodeSelectorTerm
+		for _, term := range terms {
+			for _, blank := range []corev1.NodeSelectorRequirement{
+				{Key: key, Operator: corev1.NodeSelectorOpDoesNotExist}, {Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{""}},
+			} {
+				either = append(either, corev1.NodeSelectorTerm{MatchExpressions: append(slices.Clone(term.MatchExpressions), blank)})
+			}
+		}
+		terms = either
+	}
+	if len(terms) > 1 {
+		spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 	}
 }
 

@@ -78,6 +78,9 @@ func (j *job) run(ctx context.Context) (err error) {
 		case stop:
 			return j.deleteTwin(ctx, new(grace(j.home)))
 		case fail:
+			if j.handBack.cause != "" {
+				return j.write(ctx, handedBack(j.home, j.handBack.cause, j.view()))
+			}
 			return j.write(ctx, ended(j.home, j.last, j.view()))
 		case release:
 			return j.release(ctx)
@@ -189,7 +192,10 @@ func (j *job) mirror(ctx context.Context) error {
 	if j.home.DeletionTimestamp != nil && remote.Ended(state) && len(j.home.Finalizers) == 0 {
 		return err // about to go, and nothing waits for its last status
 	}
-	return errors.Join(err, j.write(ctx, mirrored(j.home, state, view)))
+	if err := j.write(ctx, mirrored(j.home, state, view)); err != nil {
+		return err
+	}
+	return errors.Join(err, j.handBackTwin(ctx))
 }
 
 func (j *job) release(ctx context.Context) error {

@@ -14,6 +14,7 @@ import (
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/metrics"
+	"peerlet.dev/peerlet/pkg/placement"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/work"
@@ -29,6 +30,7 @@ type Config struct {
 	Dependencies *reflector.Reflector
 	Events       record.EventRecorder
 	Workers      int
+	Ledger       *placement.Ledger
 }
 
 // Reflector is the pod reconciler.
@@ -60,7 +62,7 @@ func Run(ctx context.Context, config Config) {
 	r.Remote.Health.Follow(ctx, r.queueAll)
 	r.Remote.Discovered.Follow(ctx, r.queueAll)
 	r.Home.Offers().Follow(ctx, r.peering(), func(old, current *v1alpha1.ResourceOffer) {
-		if old == nil || current != nil && old.Generation != current.Generation {
+		if old == nil || current != nil && (old.Generation != current.Generation || retiring(old, r.Node) != retiring(current, r.Node)) {
 			r.queueAll()
 		}
 	})

@@ -23,6 +23,10 @@ type destination struct {
 	offer        *v1alpha1.ResourceOfferSpec
 	api          reflector.Address
 	pins         []corev1.HostAlias
+	// group is the selector of the virtual node's remote nodes, and claims the remote claim of each volume that has one.
+	group, claims map[string]string
+	// defines reports whether the remote copy of a source gives the variable.
+	defines func(from corev1.EnvFromSource, variable string) bool
 	// homeNamespaces names the home namespaces that match.
 	homeNamespaces func(labels.Selector) []string
 }
@@ -40,6 +44,12 @@ func translate(home *corev1.Pod, to destination) *corev1.Pod {
 	spec.EphemeralContainers = nil // they can only be added later
 	translateReferences(spec, home, to)
 	translatePlacement(spec, home, to)
+	for i, volume := range spec.Volumes {
+		if claim, ok := to.claims[volume.Name]; ok {
+			readOnly := volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly
+			spec.Volumes[i].VolumeSource = corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim, ReadOnly: readOnly}}
+		}
+	}
 	spec.ServiceAccountName, spec.DeprecatedServiceAccount, spec.AutomountServiceAccountToken = "", "", new(false)
 	spec.ImagePullSecrets = append(spec.ImagePullSecrets, defaults.ImagePullSecrets...)
 	if defaults.RuntimeClassName != "" {
@@ -89,7 +99,8 @@ func translateReferences(spec *corev1.PodSpec, home *corev1.Pod, to destination)
 			{Name: "KUBERNETES_PORT_443_TCP_ADDR", Value: to.api.Host},
 			{Name: "KUBERNETES_PORT_443_TCP_PORT", Value: port},
 		}, func(link corev1.EnvVar) bool {
-			return slices.ContainsFunc(own, func(env corev1.EnvVar) bool { return env.Name == link.Name })
+			return slices.ContainsFunc(own, func(env corev1.EnvVar) bool { return env.Name == link.Name }) ||
+				slices.ContainsFunc(c.EnvFrom, func(from corev1.EnvFromSource) bool { return to.defines(from, link.Name) })
 		}), own...)
 	}
 }

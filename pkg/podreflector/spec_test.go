@@ -21,6 +21,7 @@ func somewhere() destination {
 	return destination{
 		node: "spare", nodeIP: "192.0.2.1", namespace: "shop-abc", labels: remote.Origin{HomeID: "home", Peering: "spare"}.Labels("shop"),
 		offer: &v1alpha1.ResourceOfferSpec{}, api: reflector.Address{Host: "192.0.2.2", Port: 6443},
+		defines:        func(corev1.EnvFromSource, string) bool { return false },
 		homeNamespaces: func(labels.Selector) []string { return []string{"selected"} },
 	}
 }
@@ -58,7 +59,7 @@ var _ = Describe("a translated spec", func() {
 				case "Refused":
 					alone := &corev1.Pod{Spec: corev1.PodSpec{Tolerations: []corev1.Toleration{{Key: v1alpha1.TaintKey}}}}
 					reflect.ValueOf(&alone.Spec).Elem().Field(i).Set(had)
-					Expect(refusal(alone, &corev1.Namespace{}, &v1alpha1.ResourceOfferSpec{})).To(ContainSubstring(name))
+					Expect(Refusal(alone, &corev1.Namespace{}, &v1alpha1.ResourceOfferSpec{})).To(ContainSubstring(name))
 				default:
 					Expect(fates).To(HaveKeyWithValue(name, "Translated"), "decide what happens to this field, and add it to the table")
 				}
@@ -70,7 +71,7 @@ var _ = Describe("a translated spec", func() {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Tolerations: []corev1.Toleration{toleration}}}
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: owner, Controller: new(true)}}
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1alpha1.LabelOffload: label}}}
-		Expect(refusal(pod, namespace, &v1alpha1.ResourceOfferSpec{})).To(MatchRegexp(cause))
+		Expect(Refusal(pod, namespace, &v1alpha1.ResourceOfferSpec{})).To(MatchRegexp(cause))
 	},
 		Entry("by the taint's key", corev1.Toleration{Key: v1alpha1.TaintKey}, "", "Job", "^$"),
 		Entry("by its namespace", corev1.Toleration{}, "allow", "Job", "^$"),

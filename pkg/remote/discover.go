@@ -72,21 +72,33 @@ func (c *Cluster) labelled(ctx context.Context) ([]corev1.Namespace, error) {
 	return list.Items, err
 }
 
-// leave gives up a namespace if it has no pods of ours, and otherwise keeps using it until it has none.
+// leave gives up a namespace if it has no pods or volumes of ours, and otherwise keeps using it until it has none.
 func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
 	pods, err := c.CoreV1().Pods(name).List(ctx, metav1.ListOptions{LabelSelector: c.selector(home), Limit: 1})
 	if err != nil {
 		return false, err
 	}
-	if len(pods.Items) == 0 {
+	claims, err := c.CoreV1().PersistentVolumeClaims(name).List(ctx, metav1.ListOptions{LabelSelector: c.selector(home), Limit: 1})
+	if err != nil && !apierrors.IsForbidden(err) {
+		return false, err
+	}
+	if len(pods.Items)+len(claims.Items) == 0 {
 		_, err := c.clear(ctx, home, name)
 		if err == nil {
 			err = c.record(ctx, home, "")
 		}
 		return err == nil, err
 	}
-	klog.FromContext(ctx).Info("A namespace moves once its pods have gone", "namespace", home, "remoteNamespace", name)
+	klog.FromContext(ctx).Info("A namespace moves once its pods and volumes have gone", "namespace", home, "remoteNamespace", name)
 	n := c.open(home, name)
+	if len(claims.Items) > 0 {
+		n.Claims().Subscribe(c.lifetime, func(_, current *corev1.PersistentVolumeClaim) {
+			if current == nil && len(n.Claims().In(name)) == 0 {
+				c.Remapped.Set(true)
+			}
+		})
+		return false, nil
+	}
 	n.Pods.Subscribe(c.lifetime, func(_, current *corev1.Pod) {
 		if current == nil && len(n.Pods.In(name)) == 0 {
 			c.Remapped.Set(true)

@@ -1,7 +1,9 @@
 package remote
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -25,6 +27,8 @@ type Namespace struct {
 	Services   *live.Cache[*corev1.Service]
 	Slices     *live.Cache[*discoveryv1.EndpointSlice]
 	Warnings   *live.Cache[*Warning]
+	// Claims starts on first use.
+	Claims func() *live.Cache[*corev1.PersistentVolumeClaim]
 
 	secured live.Value[string] // the Pod Security level that was last seen to
 }
@@ -52,6 +56,7 @@ func (c *Cluster) watch(home, name string) *Namespace {
 		ConfigMaps: live.Watch[*corev1.ConfigMap](ctx, core.ConfigMaps(name), ours),
 		Secrets:    live.Watch[*corev1.Secret](ctx, core.Secrets(name), ours),
 		Services:   live.Watch[*corev1.Service](ctx, core.Services(name), ours),
+		Claims:     live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(name), ours),
 		Slices: live.Watch[*discoveryv1.EndpointSlice](ctx, c.DiscoveryV1().EndpointSlices(name),
 			live.Filter{Labels: ours.Labels + "," + discoveryv1.LabelManagedBy + "=" + SliceManager}),
 		Warnings: live.Summarise(ctx, core.Events(name), live.Filter{Fields: "type=Warning,involvedObject.kind=Pod"}, func(e *corev1.Event) *Warning {
@@ -65,17 +70,30 @@ func (n *Namespace) Wait(ctx context.Context) error {
 	return live.Wait(ctx, n.Pods, n.ConfigMaps, n.Secrets, n.Services)
 }
 
-// trimPod keeps of the spec what can change after creation. Remote pods are therefore patched, never updated.
+// Defines reports whether one of our ConfigMaps or Secrets here gives a container the variable.
+func (n *Namespace) Defines(from corev1.EnvFromSource, variable string) (defined bool) {
+	switch key, fits := strings.CutPrefix(variable, from.Prefix); {
+	case !fits:
+	case from.ConfigMapRef != nil:
+		_, defined = cmp.Or(n.ConfigMaps.Get(n.Name, from.ConfigMapRef.Name), &corev1.ConfigMap{}).Data[key]
+	case from.SecretRef != nil:
+		_, defined = cmp.Or(n.Secrets.Get(n.Name, from.SecretRef.Name), &corev1.Secret{}).Data[key]
+	}
+	return defined
+}
+
+// trimPod keeps of the spec what can change after creation, and what counts for capacity.
+// Remote pods are therefore patched, never updated.
 func trimPod(pod *corev1.Pod) {
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i, c := range containers {
-			containers[i] = corev1.Container{Name: c.Name, Image: c.Image, Resources: c.Resources, ResizePolicy: c.ResizePolicy}
+			containers[i] = corev1.Container{Name: c.Name, Image: c.Image, Resources: c.Resources, ResizePolicy: c.ResizePolicy, RestartPolicy: c.RestartPolicy}
 		}
 	}
 	spec := &pod.Spec
 	pod.OwnerReferences = nil
 	*spec = corev1.PodSpec{
-		NodeName: spec.NodeName, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds, Resources: spec.Resources,
+		NodeName: spec.NodeName, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds, Resources: spec.Resources, Overhead: spec.Overhead,
 		InitContainers: spec.InitContainers, Containers: spec.Containers, EphemeralContainers: spec.EphemeralContainers,
 	}
 }

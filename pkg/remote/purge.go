@@ -64,7 +64,7 @@ func (c *Cluster) Purge(ctx context.Context) ([]string, error) {
 func (c *Cluster) clear(ctx context.Context, home, name string) (kept bool, err error) {
 	ours := metav1.ListOptions{LabelSelector: c.selector(home)}
 	// A mapped namespace that we were never let into holds nothing of ours.
-	for _, resource := range []string{"services", "secrets", "configmaps"} {
+	for _, resource := range []string{"pods", "services", "secrets", "configmaps"} {
 		err := c.CoreV1().RESTClient().Delete().Namespace(name).Resource(resource).Param("labelSelector", ours.LabelSelector).Do(ctx).Error()
 		if err != nil && (!apierrors.IsForbidden(err) || c.recorded(home, name)) {
 			return false, err

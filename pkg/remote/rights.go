@@ -34,6 +34,7 @@ func Features(namespace string) []Feature {
 		{"resizing in place", in("patch", "", "pods/resize")},
 		{"readiness gates", in("patch", "", "pods/status")},
 		{"remote warnings in kubectl describe", in("list watch", "", "events")},
+		{"storage", in("get list watch create update delete", "", "persistentvolumeclaims")},
 		{"capacity from quotas", in("get list watch", "", "resourcequotas")},
 		{"the name kubernetes.default in pods", in("get list watch create update deletecollection", "discovery.k8s.io", "endpointslices")},
 	}

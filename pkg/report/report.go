@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/capacity"
 	"peerlet.dev/peerlet/pkg/conditions"
 	"peerlet.dev/peerlet/pkg/remote"
 )
@@ -47,9 +48,20 @@ type Peer struct {
 	Network     string              `json:"network"`
 	Offered     corev1.ResourceList `json:"offered"`
 	Used        corev1.ResourceList `json:"used"`
+	// Nodes has the same for each virtual node.
+	Nodes []Node `json:"nodes"`
 	// Pods counts the unfinished pods that are, or wait to be, offloaded.
 	Pods  int     `json:"pods"`
 	Stuck []Stuck `json:"stuck"`
+}
+
+// Node is the state of one virtual node.
+type Node struct {
+	Name        string              `json:"name"`
+	Ready       bool                `json:"ready"`
+	Terminating string              `json:"terminating,omitempty"`
+	Offered     corev1.ResourceList `json:"offered"`
+	Used        corev1.ResourceList `json:"used"`
 }
 
 // Stuck is a pod that does not get on by itself.
@@ -65,7 +77,7 @@ type Stuck struct {
 // facts is what home holds of one peer. All but the offer may be nil.
 type facts struct {
 	offer  *v1alpha1.ResourceOffer
-	node   *corev1.Node
+	nodes  []*corev1.Node
 	tunnel *v1alpha1.TunnelEndpoint
 	lease  *coordinationv1.Lease
 	pods   []*corev1.Pod
@@ -73,11 +85,19 @@ type facts struct {
 }
 
 func (f facts) peer() Peer {
-	peer := Peer{Name: f.offer.Name, Network: "none", Offered: corev1.ResourceList{}, Used: corev1.ResourceList{}, Stuck: []Stuck{}}
-	f.health(&peer)
-	if group := f.offer.Group(f.offer.Name); group != nil {
-		peer.Offered = group.Resources
+	peer := Peer{Name: f.offer.Name, Network: "none", Offered: corev1.ResourceList{}, Used: corev1.ResourceList{}, Nodes: []Node{}, Stuck: []Stuck{}}
+	used := map[string]corev1.ResourceList{} // by node
+	for _, node := range f.nodes {
+		used[node.Name] = corev1.ResourceList{corev1.ResourcePods: {}}
+		entry := Node{Name: node.Name, Used: used[node.Name], Offered: cmp.Or(f.offer.Group(node.Name), &v1alpha1.Group{}).Resources}
+		entry.Ready = conditionOf(node, corev1.NodeReady).Status == corev1.ConditionTrue
+		if c := conditionOf(node, conditions.Terminating); c.Status == corev1.ConditionTrue {
+			entry.Terminating = c.Reason
+		}
+		peer.Nodes = append(peer.Nodes, entry)
+		capacity.Add(peer.Offered, entry.Offered)
 	}
+	f.health(&peer)
 	if f.tunnel != nil {
 		connection := f.tunnel.Status.Connection
 		if peer.Network = fmt.Sprintf("%s, %s", f.tunnel.Spec.Backend, cmp.Or(connection.Status, v1alpha1.Connecting)); f.tunnel.Down() && connection.Message != "" {
@@ -96,13 +116,21 @@ func (f facts) peer() Peer {
 			continue
 		}
 		peer.Pods++
-		for name, quantity := range resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{}) {
-			quantity.Add(peer.Used[name])
-			peer.Used[name] = quantity
-		}
+		requests := resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{})
+		requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
+		capacity.Add(used[pod.Spec.NodeName], requests)
 	}
-	peer.Used[corev1.ResourcePods] = *resource.NewQuantity(int64(peer.Pods), resource.DecimalSI)
+	for _, requests := range used {
+		capacity.Add(peer.Used, requests)
+	}
 	return peer
+}
+
+func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
+	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
+		return node.Status.Conditions[i]
+	}
+	return corev1.NodeCondition{}
 }
 
 func offloaded(pod *corev1.Pod) bool {
@@ -114,15 +142,18 @@ func (f facts) health(peer *Peer) {
 	if l := f.lease; l != nil && l.Spec.RenewTime != nil && f.now.Sub(l.Spec.RenewTime.Time) < 30*time.Second {
 		peer.Leader = ptr.Deref(l.Spec.HolderIdentity, "")
 	}
-	peer.Reason, peer.Message = "Starting", "the node is not registered yet"
-	if f.node != nil {
-		for _, c := range f.node.Status.Conditions {
-			if c.Type == corev1.NodeReady {
-				peer.Ready, peer.Reason, peer.Message = c.Status == corev1.ConditionTrue, c.Reason, c.Message
-			} else if c.Type == conditions.Terminating && c.Status == corev1.ConditionTrue {
-				peer.Terminating = c.Reason
-			}
+	// A peer is as well as its best node. Without any, its offer knows why.
+	peer.Reason, peer.Message = "Starting", "no node is registered yet"
+	if c := meta.FindStatusCondition(f.offer.Status.Conditions, v1alpha1.OfferReady); c != nil && c.Status == metav1.ConditionFalse && len(f.offer.Spec.GroupBy) > 0 {
+		peer.Reason, peer.Message = "Remote"+c.Reason, c.Message
+	}
+	for _, node := range f.nodes {
+		if c := conditionOf(node, corev1.NodeReady); !peer.Ready {
+			peer.Ready, peer.Reason, peer.Message = c.Status == corev1.ConditionTrue, c.Reason, c.Message
 		}
+	}
+	if len(peer.Nodes) == 1 {
+		peer.Terminating = peer.Nodes[0].Terminating
 	}
 	peer.Unreachable = !peer.Ready && strings.HasPrefix(peer.Reason, "Remote")
 	stated := f.offer.Status.Conditions

@@ -52,30 +52,38 @@ func (w *Watcher) Report(ctx context.Context, homeID string, names []string) (Su
 // Peer returns one peer, or nil if there is no such offer.
 func (w *Watcher) Peer(ctx context.Context, name string) (*Peer, error) {
 	h := w.home
-	if w.pods[name] == nil {
-		w.pods[name] = h.WatchPods(w.lifetime, name)
+	if err := live.Wait(ctx, h.Offers(), h.Tunnels(), h.Nodes(), h.Leases()); err != nil {
+		return nil, err
 	}
-	if err := live.Wait(ctx, h.Offers(), h.Tunnels(), h.Nodes(), h.Leases(), w.pods[name]); err != nil {
+	nodes, caches := h.NodesOf(name), []live.Waiter{}
+	for _, node := range nodes {
+		if w.pods[node.Name] == nil {
+			w.pods[node.Name] = h.WatchPods(w.lifetime, node.Name)
+		}
+		caches = append(caches, w.pods[node.Name])
+	}
+	if err := live.Wait(ctx, caches...); err != nil {
 		return nil, err
 	}
 	offer := h.Offer(name)
 	if offer == nil {
 		return nil, nil
 	}
-	return new(facts{offer, h.Nodes().Get("", name), h.Tunnel(name), h.Leases().Get(h.Namespace, name), w.sorted(name), time.Now()}.peer()), nil
+	return new(facts{offer, nodes, h.Tunnel(name), h.Leases().Get(h.Namespace, name), w.sorted(nodes), time.Now()}.peer()), nil
 }
 
 // Pods returns the unfinished offloaded pods of a peer that has been asked for.
 func (w *Watcher) Pods(name string) []*corev1.Pod {
-	return slices.DeleteFunc(w.sorted(name), func(pod *corev1.Pod) bool { return !offloaded(pod) })
+	return slices.DeleteFunc(w.sorted(w.home.NodesOf(name)), func(pod *corev1.Pod) bool { return !offloaded(pod) })
 }
 
-func (w *Watcher) sorted(node string) []*corev1.Pod {
-	// Until the node is known to be a virtual one, its pods may be a real node's.
-	if w.home.Nodes().Get("", node) == nil {
-		return nil
+func (w *Watcher) sorted(nodes []*corev1.Node) (pods []*corev1.Pod) {
+	for _, node := range nodes {
+		if cache := w.pods[node.Name]; cache != nil {
+			pods = append(pods, cache.All()...)
+		}
 	}
-	return slices.SortedFunc(slices.Values(w.pods[node].All()), func(a, b *corev1.Pod) int {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 }

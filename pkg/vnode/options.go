@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"peerlet.dev/peerlet/pkg/kubeletapi"
+	"peerlet.dev/peerlet/pkg/placement"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
@@ -59,7 +60,8 @@ func WithListener(listener net.Listener) Option { return func(n *Node) { n.liste
 // WithTLS says where the kubelet API's certificate comes from. By default it is self-signed.
 func WithTLS(tls kubeletapi.TLS) Option { return func(n *Node) { n.tls = tls } }
 
-// WithRemote joins the node to a peering's open remote cluster and running reflector. The caller then calls Withdraw.
-func WithRemote(r *remote.Cluster, dependencies *reflector.Reflector) Option {
-	return func(n *Node) { n.remote, n.dependencies = r, dependencies }
+// WithRemote joins the node to a peering's open remote cluster, running reflector and ledger. The caller then provisions
+// storage, and calls Withdraw.
+func WithRemote(r *remote.Cluster, dependencies *reflector.Reflector, ledger *placement.Ledger) Option {
+	return func(n *Node) { n.remote, n.dependencies, n.ledger = r, dependencies, ledger }
 }

@@ -22,6 +22,7 @@ import (
 	"peerlet.dev/peerlet/pkg/podreflector"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/storage"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
@@ -122,7 +123,7 @@ func (n *Node) connect(ctx, lifetime context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if n.remote, err = remote.Open(lifetime, c.RemoteConfig, c.Home, remote.Origin{HomeID: c.HomeClusterID, Peering: c.NodeName}); err == nil {
+	if n.remote, err = remote.Open(lifetime, c.RemoteConfig, c.Home, remote.Origin{HomeID: c.HomeClusterID, Peering: c.Peering}); err == nil {
 		n.dependencies = reflector.New(lifetime, c.Home, n.remote, api, n.events)
 	}
 	return err
@@ -132,10 +133,12 @@ func (n *Node) startWorkers(ctx context.Context, parts *errgroup.Group, alone bo
 	c := &n.config
 	if alone {
 		parts.Go(func() error { n.dependencies.Run(ctx); return nil })
+		parts.Go(func() error { storage.Run(ctx, c.Home, n.remote); return nil })
 	}
 	parts.Go(func() error {
 		podreflector.Run(ctx, podreflector.Config{
 			Node: c.NodeName, NodeIP: c.InternalIP, Home: c.Home, Remote: n.remote, Pods: c.Pods, Dependencies: n.dependencies, Events: n.events, Workers: n.workers,
+			Ledger: n.ledger,
 		})
 		return nil
 	})
@@ -153,7 +156,7 @@ func (n *Node) runController(ctx, lifetime context.Context, registered chan stru
 	defer stopProvider()
 	provider := nodeprovider.NewLiqoNodeProvider(c)
 	ready := provider.StartProvider(ctx)
-	controller, err := node.NewNodeController(provider, provider.GetNode(), ownNode{c.Home.CoreV1().Nodes(), c.Namespace, lifetime},
+	controller, err := node.NewNodeController(provider, provider.GetNode(), ownNode{c.Home.CoreV1().Nodes(), c.Namespace, c.Peering, lifetime},
 		node.WithNodeEnableLeaseV1(c.Home.CoordinationV1().Leases(corev1.NamespaceNodeLease), node.DefaultLeaseDuration),
 		node.WithNodeStatusUpdateInterval(5*time.Minute), // as a kubelet's; the lease is the heartbeat
 		node.WithNodeStatusUpdateErrorHandler(n.statusFailed))
@@ -182,7 +185,7 @@ func (n *Node) runController(ctx, lifetime context.Context, registered chan stru
 // ownNode keeps NodeController, which reads before each write, off a node of the same name that is not ours.
 type ownNode struct {
 	typedcorev1.NodeInterface
-	namespace string
+	namespace, peering string
 	// lifetime ends a status write that hangs, which the controller's own context must outlast.
 	lifetime context.Context
 }
@@ -196,5 +199,5 @@ func (o ownNode) Get(_ context.Context, name string, options metav1.GetOptions) 
 	if err != nil {
 		return nil, err
 	}
-	return found, nodeprovider.CheckOurs(found, o.namespace)
+	return found, nodeprovider.CheckOurs(found, o.namespace, o.peering)
 }

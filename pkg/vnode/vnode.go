@@ -23,6 +23,7 @@ import (
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/kubeletapi"
 	"peerlet.dev/peerlet/pkg/nodeprovider"
+	"peerlet.dev/peerlet/pkg/placement"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
@@ -44,6 +45,7 @@ type Node struct {
 	tls          kubeletapi.TLS
 	remote       *remote.Cluster
 	dependencies *reflector.Reflector
+	ledger       *placement.Ledger
 
 	started     atomic.Bool
 	stopping    context.Context
@@ -54,8 +56,8 @@ type Node struct {
 
 // New returns a node that has not started.
 func New(config nodeprovider.InitConfig, options ...Option) (*Node, error) {
-	n := &Node{config: config, workers: defaultWorkers, ready: make(chan struct{}), done: make(chan struct{})}
-	n.config.Namespace = cmp.Or(config.Namespace, home.DefaultNamespace)
+	n := &Node{config: config, workers: defaultWorkers, ledger: new(placement.Ledger), ready: make(chan struct{}), done: make(chan struct{})}
+	n.config.Namespace, n.config.Peering = cmp.Or(config.Namespace, home.DefaultNamespace), cmp.Or(config.Peering, config.NodeName)
 	for _, option := range options {
 		option(n)
 	}

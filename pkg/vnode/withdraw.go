@@ -13,20 +13,25 @@ import (
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
-// Withdraw removes what a drained and stopped node made remotely, and then the Node. It returns the remote namespaces
+// Withdraw removes what drained and stopped nodes made remotely, and then the Nodes. It returns the remote namespaces
 // that it leaves, and can be called again.
 func Withdraw(ctx context.Context, h *home.Cluster, r *remote.Cluster) (left []string, err error) {
 	if left, err = r.Purge(ctx); err != nil {
 		return nil, err
 	}
-	return left, DeleteNode(ctx, h, r.Origin.Peering)
+	for _, node := range h.NodesOf(r.Origin.Peering) {
+		if err := DeleteNode(ctx, h, r.Origin.Peering, node.Name); err != nil {
+			return nil, err
+		}
+	}
+	return left, nil
 }
 
-// DeleteNode deletes the named node if it is a virtual node of ours.
-func DeleteNode(ctx context.Context, h *home.Cluster, name string) error {
+// DeleteNode deletes the named node if it is a virtual node of the peering.
+func DeleteNode(ctx context.Context, h *home.Cluster, peering, name string) error {
 	nodes := h.CoreV1().Nodes()
 	node, err := nodes.Get(ctx, name, metav1.GetOptions{})
-	if err != nil || nodeprovider.CheckOurs(node, h.Namespace) != nil {
+	if err != nil || nodeprovider.CheckOurs(node, h.Namespace, peering) != nil {
 		return cluster.IgnoreNotFound(err)
 	}
 	if i := slices.Index(node.Finalizers, v1alpha1.Finalizer); i >= 0 {
@@ -35,5 +40,11 @@ func DeleteNode(ctx context.Context, h *home.Cluster, name string) error {
 			return err
 		}
 	}
-	return cluster.IgnoreNotFound(nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID))))
+	if err := cluster.IgnoreNotFound(nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))); err != nil {
+		return err
+	}
+	if cached := h.Nodes().Get("", name); cached != nil && cached.UID == node.UID {
+		h.Nodes().Drop(cached) // or it would be served again
+	}
+	return nil
 }

@@ -19,6 +19,10 @@ var _ = DescribeTableSubtree("A pod that refers to", func(kind, creation, volume
 		return s.run("p", "echo $K $ALL_k $(cat /v/a/b) $(stat -Lc %a /v/a/b)", keyEnv(""), container("envFrom: [{prefix: ALL_, "+field+"Ref: {name: data}}]"),
 			mount(field+": {"+volume+": data, items: [{key: k, path: a/b, mode: 0440}]}"))
 	})
+	Same("takes KUBERNETES_SERVICE_HOST from it", "own", func(s scope) string {
+		s.kubectl("create " + creation + " data --from-literal SERVICE_HOST=own")
+		return s.run("p", "echo $KUBERNETES_SERVICE_HOST", container("envFrom: [{prefix: KUBERNETES_, "+field+"Ref: {name: data}}]"))
+	})
 	Same("follows its replacement and its changes", "two three", func(s scope) string {
 		put(s, "one")
 		s.start("p", mounted)

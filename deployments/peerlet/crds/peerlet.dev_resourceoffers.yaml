@@ -73,6 +73,26 @@ spec:
                 description: Autoscaled says that the remote grows on demand, so quotas
                   and not its present nodes bound the offer.
                 type: boolean
+              groupBy:
+                description: GroupBy lists labels of remote nodes. Each distinct combination
+                  of their values gets a virtual node of its own.
+                items:
+                  description: LabelName is the key of a label or taint.
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: set
+              handBackAfter:
+                default: 2m
+                description: HandBackAfter is how long a pod may be unschedulable
+                  remotely before it fails, for its controller to try elsewhere.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 30s or 5m
+                  rule: duration(self) >= duration('1s')
               kubeconfigSecret:
                 description: |-
                   KubeconfigSecret holds the remote cluster's kubeconfig, in the offer's namespace. A process started without
@@ -109,7 +129,7 @@ spec:
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                   type: string
                 description: NamespaceMap names the remote namespace of a home namespace.
-                  A change waits until the old one has no pods of ours.
+                  A change waits until the old one has no pods or volumes of ours.
                 maxProperties: 1000
                 type: object
                 x-kubernetes-validations:
@@ -313,6 +333,13 @@ spec:
                 maximum: 100
                 minimum: 0
                 type: integer
+              storageClassMap:
+                additionalProperties:
+                  type: string
+                description: StorageClassMap names the remote class for a home class
+                  of Peerlet's. Without an entry, the remote's default is used.
+                maxProperties: 64
+                type: object
               taints:
                 description: Taints go on the virtual node, beside its own.
                 items:
@@ -420,11 +447,22 @@ spec:
                 items:
                   description: Group is the remote nodes behind one virtual node.
                   properties:
+                    allocatable:
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      description: Allocatable is set for a while after a hand-back,
+                        to what our pods request plus the largest gap on any remote
+                        node.
+                      type: object
                     labels:
                       additionalProperties:
                         type: string
-                      description: Labels are the zone, region, instance type, architecture
-                        and OS, where all the remote nodes agree.
+                      description: Labels are the groupBy labels, and the zone, region,
+                        instance type, architecture and OS where all the nodes agree.
                       type: object
                     name:
                       description: Name is the virtual node's name.
@@ -444,6 +482,44 @@ spec:
                         x-kubernetes-int-or-string: true
                       description: Resources is what is on offer.
                       type: object
+                    retiring:
+                      description: Retiring says that the group has no remote nodes
+                        any more. Its virtual node goes once its pods have ended.
+                      type: boolean
+                    selector:
+                      additionalProperties:
+                        type: string
+                      description: Selector has the group's value of each groupBy
+                        label. An empty one stands for no such label, too.
+                      type: object
+                    taints:
+                      description: Taints are those that all the nodes have, if the
+                        offer has groupBy.
+                      items:
+                        description: Taint is a node taint.
+                        properties:
+                          effect:
+                            description: Effect is what happens to pods that do not
+                              tolerate it.
+                            enum:
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                            type: string
+                          key:
+                            description: Key is the taint's key.
+                            pattern: ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                            type: string
+                          value:
+                            description: Value is the taint's value.
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$
+                            type: string
+                        required:
+                        - effect
+                        - key
+                        type: object
+                      type: array
                   required:
                   - name
                   type: object

@@ -30,6 +30,8 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --node-ip=$(POD_IP)
             - --metrics-address=:8080
+            - --webhook-port=9443
+            - --webhook-service={{ .Release.Name }}
             - {{ print "--csr-signer=" .Values.csrSigner | quote }}
             - {{ print "--home-api-address=" .Values.homeAPIAddress | quote }}
             {{- range .Values.extraArgs }}
@@ -40,6 +42,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

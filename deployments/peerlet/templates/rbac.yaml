@@ -18,6 +18,16 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  # Remote volumes, hand-back and the webhook.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [update]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch, create]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ .Release.Namespace }}.peerlet.dev]
+    verbs: [list, watch, update]
   # Which addresses to publish.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kindnet], verbs: [get]}

@@ -12,8 +12,17 @@ const (
 	// Finalizer holds an offer until it is withdrawn, and a Node while it has offloaded pods.
 	Finalizer = Prefix + "peering"
 
-	// LabelOffload on a home namespace is consent for all of its pods.
-	LabelOffload = Prefix + "offload"
+	// LabelOffload on a home namespace, with one of these values, is consent for all of its pods.
+	LabelOffload  = Prefix + "offload"
+	OffloadAllow  = "allow"
+	OffloadBurst  = "burst"
+	OffloadAlways = "always"
+
+	// StorageClass is the class that Peerlet makes. Any class with this Provisioner gives remote volumes.
+	StorageClass = "peerlet"
+	Provisioner  = "remote.peerlet.dev"
+	// AnnotationRemoteClaim on a home claim names an existing remote claim to use.
+	AnnotationRemoteClaim = Prefix + "remote-claim"
 
 	// LabelHomeCluster and LabelPeering say whose a remote object is. LabelOrigin is a digest of the two, because a
 	// selector can exclude one label but not a pair.
@@ -42,3 +51,6 @@ const (
 	// ReasonRefused is its reason, and the pod's, while Peerlet will not offload the pod.
 	ReasonRefused = "OffloadRefused"
 )
+
+// OffloadPolicies returns the values of LabelOffload.
+func OffloadPolicies() []string { return []string{OffloadAllow, OffloadBurst, OffloadAlways} }

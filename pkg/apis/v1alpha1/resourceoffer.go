@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // ResourceOffer is a peering: one remote cluster, and the share of it that appears as a node of this cluster.
@@ -54,6 +55,22 @@ type ResourceOfferSpec struct {
 	// NodeSelector limits which remote nodes are counted and used.
 	NodeSelector Labels `json:"nodeSelector,omitempty"`
 
+	// GroupBy lists labels of remote nodes. Each distinct combination of their values gets a virtual node of its own.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=set
+	GroupBy []LabelName `json:"groupBy,omitempty"`
+
+	// HandBackAfter is how long a pod may be unschedulable remotely before it fails, for its controller to try elsewhere.
+	// +kubebuilder:default="2m"
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="must be a duration such as 30s or 5m"
+	HandBackAfter *metav1.Duration `json:"handBackAfter,omitempty"`
+
+	// StorageClassMap names the remote class for a home class of Peerlet's. Without an entry, the remote's default is used.
+	// +kubebuilder:validation:MaxProperties=64
+	StorageClassMap map[string]string `json:"storageClassMap,omitempty"`
+
 	// Labels go on the virtual node.
 	Labels Labels `json:"labels,omitempty"`
 
@@ -67,7 +84,7 @@ type ResourceOfferSpec struct {
 	// NamespaceSelector limits which home namespaces may offload pods. Unset, all may. It is not consent.
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
-	// NamespaceMap names the remote namespace of a home namespace. A change waits until the old one has no pods of ours.
+	// NamespaceMap names the remote namespace of a home namespace. A change waits until the old one has no pods or volumes of ours.
 	// +kubebuilder:validation:MaxProperties=1000
 	// +kubebuilder:validation:XValidation:rule="self.all(k, size(k) <= 63 && k.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'))",message="keys must be namespace names"
 	NamespaceMap map[string]NamespaceName `json:"namespaceMap,omitempty"`
@@ -90,6 +107,21 @@ type ResourceOfferSpec struct {
 
 	// PodDefaults is what the lender wants on the pods that it runs.
 	PodDefaults PodDefaults `json:"podDefaults,omitzero"`
+}
+
+// Excludes says why the pods and claims of a home namespace may not go to this peer. It is empty if they may.
+func (s *ResourceOfferSpec) Excludes(namespace *corev1.Namespace) string {
+	if s.NamespaceSelector == nil {
+		return ""
+	}
+	selector, err := metav1.LabelSelectorAsSelector(s.NamespaceSelector)
+	if err != nil {
+		return "the offer's namespaceSelector is invalid: " + err.Error()
+	}
+	if namespace == nil || !selector.Matches(labels.Set(namespace.Labels)) {
+		return "the offer admits only namespaces with " + selector.String() + "; label the namespace so"
+	}
+	return ""
 }
 
 // SecretKey names one value of a Secret.
@@ -134,6 +166,11 @@ type LabelValue string
 // +kubebuilder:validation:MaxLength=63
 // +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 type NamespaceName string
+
+// LabelName is the key of a label or taint.
+// +kubebuilder:validation:MaxLength=317
+// +kubebuilder:validation:Pattern=`^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$`
+type LabelName string
 
 // Taint is a node taint.
 type Taint struct {
@@ -204,8 +241,16 @@ type Group struct {
 	Name string `json:"name"`
 	// Resources is what is on offer.
 	Resources corev1.ResourceList `json:"resources,omitempty"`
-	// Labels are the zone, region, instance type, architecture and OS, where all the remote nodes agree.
+	// Allocatable is set for a while after a hand-back, to what our pods request plus the largest gap on any remote node.
+	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
+	// Selector has the group's value of each groupBy label. An empty one stands for no such label, too.
+	Selector map[string]string `json:"selector,omitempty"`
+	// Retiring says that the group has no remote nodes any more. Its virtual node goes once its pods have ended.
+	Retiring bool `json:"retiring,omitempty"`
+	// Labels are the groupBy labels, and the zone, region, instance type, architecture and OS where all the nodes agree.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Taints are those that all the nodes have, if the offer has groupBy.
+	Taints []Taint `json:"taints,omitempty"`
 	// Pressures lists the pressure conditions that every usable remote node reports.
 	Pressures []corev1.NodeConditionType `json:"pressures,omitempty"`
 }

@@ -36,12 +36,31 @@ func (in *Group) DeepCopyInto(out *Group) {
 			(*out)[key] = val.DeepCopy()
 		}
 	}
+	if in.Allocatable != nil {
+		in, out := &in.Allocatable, &out.Allocatable
+		*out = make(corev1.ResourceList, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val.DeepCopy()
+		}
+	}
+	if in.Selector != nil {
+		in, out := &in.Selector, &out.Selector
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	if in.Labels != nil {
 		in, out := &in.Labels, &out.Labels
 		*out = make(map[string]string, len(*in))
 		for key, val := range *in {
 			(*out)[key] = val
 		}
+	}
+	if in.Taints != nil {
+		in, out := &in.Taints, &out.Taints
+		*out = make([]Taint, len(*in))
+		copy(*out, *in)
 	}
 	if in.Pressures != nil {
 		in, out := &in.Pressures, &out.Pressures
@@ -220,6 +239,23 @@ func (in *ResourceOfferSpec) DeepCopyInto(out *ResourceOfferSpec) {
 	if in.NodeSelector != nil {
 		in, out := &in.NodeSelector, &out.NodeSelector
 		*out = make(Labels, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
+	if in.GroupBy != nil {
+		in, out := &in.GroupBy, &out.GroupBy
+		*out = make([]LabelName, len(*in))
+		copy(*out, *in)
+	}
+	if in.HandBackAfter != nil {
+		in, out := &in.HandBackAfter, &out.HandBackAfter
+		*out = new(v1.Duration)
+		**out = **in
+	}
+	if in.StorageClassMap != nil {
+		in, out := &in.StorageClassMap, &out.StorageClassMap
+		*out = make(map[string]string, len(*in))
 		for key, val := range *in {
 			(*out)[key] = val
 		}
