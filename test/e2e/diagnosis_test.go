@@ -45,8 +45,8 @@ var _ = Describe("kubectl describe pod", func() {
 	},
 		Entry("for Pod Security", `violates PodSecurity "baseline`, container("securityContext: {privileged: true}")),
 		Entry("for a host path", "hostPath volumes", mount("hostPath: {path: /tmp}")),
-		Entry("for a claim", `volume "v" (persistentVolumeClaim)`, mount("persistentVolumeClaim: {claimName: data}")),
-		Entry("for a generic ephemeral volume", `volume "v" (ephemeral)`,
+		Entry("for a claim that is missing", "there is no claim data yet", mount("persistentVolumeClaim: {claimName: data}")),
+		Entry("for a home volume", "claim p-v, whose storage is in this cluster",
 			mount("ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}}")),
 	)
 
@@ -63,15 +63,15 @@ var _ = Describe("kubectl describe pod", func() {
 
 	It("shows why the remote cannot schedule the pod, which can still be deleted", func() {
 		s := on(virtualNode)
-		s.submit("p", bound, container("resources: {requests: {cpu: 5000}}"))
-		s.describes("pod p", "in the remote cluster", "Insufficient cpu")
+		s.submit("p", bound, spec("nodeSelector: {kubernetes.io/arch: abacus}"))
+		s.describes("pod p", "in the remote cluster", "didn't match Pod's node affinity/selector")
 		s.kubectl("delete pod p --timeout 20s")
 		Expect(s.there().list("")).To(BeEmpty())
 	})
 
 	It("says how to consent, and the pod runs once that is done", func() {
 		s := on(virtualNode)
-		s.submit("p", blanket)
+		s.submit("p", blanket, bound)
 		consent := "label namespace " + s.namespace + " " + v1alpha1.LabelOffload + "=allow"
 		s.describes("pod p", "kubectl "+consent)
 		Expect(remote.list(v1alpha1.LabelHomeNamespace + "=" + s.namespace)).To(BeEmpty())

@@ -202,7 +202,10 @@ var _ = Describe("The command", func() {
 		fresh := kit.Connect(ctx, startServer().kubeconfig)
 		p := newPeer(peer{home: fresh, system: "not-there-yet"})
 		admin := p.toHome
-		rights := home.Rights(metav1.NamespaceAll, true)
+		rights := home.Rights(p.system, true)
+		for i := range rights {
+			rights[i].Namespace = metav1.NamespaceAll // the peer's does not exist yet
+		}
 		p.toHome = newPath(as(fresh, rights...))
 		p.expectRefusal(p.args(), "installing the CRDs", "administrator")
 

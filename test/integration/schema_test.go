@@ -3,10 +3,12 @@ package integration
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
@@ -30,7 +32,7 @@ var _ = Describe("The schema", func() {
 	It("gives an offer its defaults", func() {
 		var offer v1alpha1.ResourceOffer
 		Expect(dryRun("ResourceOffer", "bare", "", &offer)).To(Succeed())
-		Expect(offer.Spec).To(Equal(v1alpha1.ResourceOfferSpec{SharePercentage: new(int32(90)), PodSecurity: "baseline"}))
+		Expect(offer.Spec).To(Equal(v1alpha1.ResourceOfferSpec{SharePercentage: new(int32(90)), PodSecurity: "baseline", HandBackAfter: &metav1.Duration{Duration: 2 * time.Minute}}))
 		Expect(dryRun("ResourceOffer", "some", "spec: {sharePercentage: 0, kubeconfigSecret: {name: spare}}", &offer)).To(Succeed())
 		Expect(offer.Spec).To(And(HaveField("SharePercentage", HaveValue(BeZero())), HaveField("KubeconfigSecret.Key", "kubeconfig")))
 	})
