@@ -225,13 +225,18 @@ func (c *checker) checkRemote(ctx context.Context, offer *v1alpha1.ResourceOffer
 	say(checkVersion(connection, "remote"))
 	namespaces, err := requireRemote(ctx, connection, c.homeID, offer)
 	say(verdict("the remote credentials can run pods", prefixed("remote cluster", err)))
-	features := []remote.Feature{remote.NodeFeature(), remote.StatsFeature()}
+	terms, _ := remote.ReadTerms(ctx, connection, c.homeID) // a failure was reported just now
+	features := []remote.Feature{remote.NodeFeature(), remote.StatsFeature(c.homeID, terms != nil)}
 	for _, namespace := range namespaces {
 		features = append(features, remote.Features(namespace)...)
 	}
-	for _, feature := range features {
+	for i, feature := range features {
 		if missing, err := connection.Missing(ctx, feature.Rights...); err == nil && len(missing) > 0 {
-			say(finding{warned, "no " + feature.Name, "if you want that, ask the lender to allow " + strings.Join(missing, ", and ")})
+			mend := "allow " + strings.Join(missing, ", and ")
+			if terms != nil {
+				mend = "run grant again" + map[int]string{0: " with --read-nodes", 1: " with --read-stats"}[i]
+			}
+			say(finding{warned, "no " + feature.Name, "if you want that, ask the lender to " + mend})
 		}
 	}
 }

@@ -120,6 +120,8 @@ func (o *options) startLog(command *cobra.Command) {
 	if o.jsonLogs {
 		log = logr.FromSlogHandler(slog.NewJSONHandler(o.stderr, level))
 	}
+	// client-go logs requests only if klog's own level says so.
+	_ = new(klog.Level).Set(fmt.Sprint(min(o.verbosity, maxVerbosity))) // a number
 	klog.SetLoggerWithOptions(log, klog.ContextualLogger(true))
 	command.SetContext(klog.NewContext(command.Context(), log))
 }

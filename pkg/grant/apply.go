@@ -167,6 +167,9 @@ func (g Grant) amend(ctx context.Context, lender *cluster.Connection) error {
 			patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, remote.LabelPodSecurity, g.PodSecurity)
 			_, err = lender.CoreV1().Namespaces().Patch(ctx, namespace.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		}
+		if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+			err = nil // deleted since the list
+		}
 	}
 	return err
 }

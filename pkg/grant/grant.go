@@ -59,9 +59,7 @@ func (g Grant) Validate() error {
 
 func (g Grant) name() string { return remote.GrantName(g.HomeID) }
 
-func (g Grant) user() string {
-	return "system:serviceaccount:" + remote.GrantNamespace + ":" + g.name()
-}
+func (g Grant) user() string { return remote.GrantUser(g.name()) }
 
 func (g Grant) meta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{v1alpha1.LabelHomeCluster: g.HomeID}}
@@ -79,18 +77,26 @@ func (g Grant) rights() ([]Object, error) {
 		return nil, err
 	}
 	name, binding := g.name(), remote.Binding(g.HomeID, "")
-	role := func(kind string) rbacv1.RoleRef {
+	role := func(kind, name string) rbacv1.RoleRef {
 		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
+	}
+	stats, own := remote.StatsAccount(g.HomeID), []cluster.Right{{Verbs: "get", Resource: "configmaps", Name: name}}
+	var proxy []cluster.Right
+	if g.ReadStats {
+		own, proxy = append(own, remote.StatsFeature(g.HomeID, true).Rights...), remote.StatsFeature(g.HomeID, false).Rights
 	}
 	objects := []Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: remote.GrantNamespace}},
 		&corev1.ServiceAccount{ObjectMeta: g.meta(remote.GrantNamespace, name)},
 		&corev1.ConfigMap{ObjectMeta: g.meta(remote.GrantNamespace, name), Data: map[string]string{remote.TermsKey: string(terms)}},
-		&rbacv1.Role{ObjectMeta: g.meta(remote.GrantNamespace, name), Rules: rules(cluster.Right{Verbs: "get", Resource: "configmaps", Name: name})},
-		&rbacv1.RoleBinding{ObjectMeta: g.meta(remote.GrantNamespace, name), RoleRef: role("Role"), Subjects: binding.Subjects},
+		&rbacv1.Role{ObjectMeta: g.meta(remote.GrantNamespace, name), Rules: rules(own...)},
+		&rbacv1.RoleBinding{ObjectMeta: g.meta(remote.GrantNamespace, name), RoleRef: role("Role", name), Subjects: binding.Subjects},
 		&rbacv1.ClusterRole{ObjectMeta: g.meta("", binding.RoleRef.Name), Rules: rules(g.tenantRights()...)},
 		&rbacv1.ClusterRole{ObjectMeta: g.meta("", name), Rules: rules(g.clusterRights(binding.RoleRef.Name)...)},
-		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", name), RoleRef: role("ClusterRole"), Subjects: binding.Subjects},
+		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", name), RoleRef: role("ClusterRole", name), Subjects: binding.Subjects},
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", stats), Rules: rules(proxy...)},
+		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", stats), RoleRef: role("ClusterRole", stats),
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: remote.GrantNamespace, Name: stats}}},
 	}
 	for _, namespace := range g.Namespaces {
 		lent := &corev1.Namespace{ObjectMeta: g.meta("", namespace)}
@@ -112,7 +118,7 @@ func (g Grant) token() *corev1.Secret {
 
 // tenantRights hold inside the home's namespaces only.
 func (g Grant) tenantRights() []cluster.Right {
-	rights := append(remote.Rights(""), cluster.Right{Verbs: "get", Resource: "namespaces"})
+	rights := remote.Rights("")
 	for _, feature := range remote.Features("") {
 		rights = append(rights, feature.Rights...)
 	}
@@ -126,7 +132,7 @@ func (g Grant) tenantRights() []cluster.Right {
 }
 
 func (g Grant) clusterRights(tenantRole string) []cluster.Right {
-	rights := []cluster.Right{{Verbs: "get", Resource: "namespaces", Name: metav1.NamespaceSystem}}
+	rights := []cluster.Right{{Verbs: "get", Resource: "namespaces", Name: metav1.NamespaceSystem + " " + strings.Join(g.Namespaces, " ")}}
 	if len(g.Namespaces) == 0 {
 		rights = []cluster.Right{
 			{Verbs: "get create", Resource: "namespaces"},
@@ -137,10 +143,8 @@ func (g Grant) clusterRights(tenantRole string) []cluster.Right {
 	if g.ReadNodes {
 		rights = append(rights, remote.NodeFeature().Rights...)
 	}
-	if g.ReadStats {
-		rights = append(rights, remote.StatsFeature().Rights...)
-	}
-	return rights
+	// The advertised address stands in for a loopback one when the kubeconfig is stored for pods.
+	return append(rights, cluster.Right{Verbs: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Name: "kubernetes"})
 }
 
 func rules(rights ...cluster.Right) (rules []rbacv1.PolicyRule) {

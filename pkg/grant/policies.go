@@ -71,7 +71,7 @@ func (g Grant) policies() []Object {
 			check(on("pods", "!has(object.spec.nodeName) && !object.spec.?priorityClassName.orValue('').startsWith('system-')"), "pods must go through the scheduler, at no system priority")),
 		// The right to proxy to a node is otherwise the right to exec into any of its pods.
 		g.policy("stats", rule("", admission.Connect, "nodes/proxy"),
-			check("object.?path.orValue('') in ['stats/summary', '/stats/summary']", "only a node's usage summary may be read")))
+			check("object.?path.orValue('') in ['stats/summary', '/stats/summary'] && !request.name.contains(':')", "only a node's usage summary may be read")))
 }
 
 func (g Grant) policy(name string, rules []admission.NamedRuleWithOperations, checks ...admission.Validation) []Object {
@@ -80,7 +80,7 @@ func (g Grant) policy(name string, rules []admission.NamedRuleWithOperations, ch
 		&admission.ValidatingAdmissionPolicy{ObjectMeta: g.meta("", name), Spec: admission.ValidatingAdmissionPolicySpec{
 			FailurePolicy:    new(admission.Fail),
 			MatchConstraints: &admission.MatchResources{ResourceRules: rules},
-			MatchConditions:  []admission.MatchCondition{{Name: "grantee", Expression: fmt.Sprintf("request.userInfo.username == %q", g.user())}},
+			MatchConditions:  []admission.MatchCondition{{Name: "grantee", Expression: "request.userInfo.username in " + list([]string{g.user(), remote.GrantUser(remote.StatsAccount(g.HomeID))})}},
 			Validations:      checks,
 		}},
 		&admission.ValidatingAdmissionPolicyBinding{ObjectMeta: g.meta("", name), Spec: admission.ValidatingAdmissionPolicyBindingSpec{

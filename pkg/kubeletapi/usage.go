@@ -3,7 +3,6 @@ package kubeletapi
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -64,8 +63,7 @@ func (u *usage) pods(ctx context.Context, brief bool) ([]stats.PodStats, error) 
 	found, errs := make([][]stats.PodStats, len(nodes)), make([]error, len(nodes))
 	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), 32, len(nodes), func(i int) {
 		var summary stats.Summary
-		body, err := u.Remote.CoreV1().RESTClient().Get().Resource("nodes").Name(nodes[i]).SubResource("proxy").Suffix("stats", "summary").
-			Param("only_cpu_and_memory", fmt.Sprint(brief)).SetHeader("Accept", "application/json").Do(ctx).Raw()
+		body, err := u.Remote.Summary(ctx, nodes[i], brief)
 		if errs[i] = err; err == nil {
 			errs[i] = json.Unmarshal(body, &summary)
 		}

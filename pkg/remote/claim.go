@@ -148,7 +148,7 @@ func (c *Cluster) claim(ctx context.Context, offer *v1alpha1.ResourceOffer, home
 	if err != nil {
 		return nil, err
 	}
-	c.limits.Do(func() { go c.reportLimits(c.lifetime, name) })
+	c.limits.Do(func() { go c.reportLimits(c.lifetime, name, terms != nil) })
 
 	configMaps := c.CoreV1().ConfigMaps(name)
 	anchor, err := configMaps.Create(ctx, &corev1.ConfigMap{

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +43,8 @@ type Cluster struct {
 	identity atomic.Pointer[Identity]
 	limits   sync.Once
 	claims   singleflight.Group
+	// impersonating is whether usage was last read through StatsAccount.
+	impersonating atomic.Bool
 	// recording keeps a burst of new namespaces from conflicting over the offer.
 	recording sync.Mutex
 
@@ -55,6 +58,8 @@ type Cluster struct {
 
 // Open connects to a peering's remote cluster for as long as ctx lasts. It returns once Health is known, good or bad.
 func Open(ctx context.Context, config *rest.Config, h *home.Cluster, origin Origin) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return absence{next} })
 	connection, err := cluster.Connect(ctx, config)
 	if err != nil {
 		return nil, err

@@ -45,7 +45,11 @@ func NodeFeature() Feature {
 	return Feature{"capacity from nodes", []cluster.Right{{Verbs: "list watch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}}}
 }
 
-// StatsFeature is usage from the remote's kubelets.
-func StatsFeature() Feature {
-	return Feature{"kubectl top and autoscaling on usage", []cluster.Right{{Verbs: "get", Resource: "nodes/proxy"}}}
+// StatsFeature is usage from the remote's kubelets, which a grant reads through its StatsAccount.
+func StatsFeature(homeID string, granted bool) Feature {
+	right := cluster.Right{Verbs: "get", Resource: "nodes/proxy"}
+	if granted {
+		right = cluster.Right{Verbs: "impersonate", Resource: "serviceaccounts", Namespace: GrantNamespace, Name: StatsAccount(homeID)}
+	}
+	return Feature{"kubectl top and autoscaling on usage", []cluster.Right{right}}
 }
