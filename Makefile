@@ -43,11 +43,11 @@ test-unit: ## Run the unit tests
 test-integration: build ## Run the tests against real API servers; FOCUS=regex picks specs
 	assets=$$(hack/tools envtest) && KUBEBUILDER_ASSETS=$$assets go tool ginkgo --race --procs=10 --timeout=20m $${FOCUS:+"--focus=$$FOCUS"} ./test/integration
 
-test-e2e: build ## Run the tests on two real clusters; FOCUS=regex picks specs
+test-e2e: build image ## Run the tests on two real clusters; FOCUS=regex picks specs
 	go build -o bin/ginkgo github.com/onsi/ginkgo/v2/ginkgo
 	go test -c -o bin/e2e.test ./test/e2e
 	CGO_ENABLED=0 GOOS=linux go build -ldflags=-s -o bin/e2e-whoami ./test/e2e/whoami
-	exec hack/with-clusters hack/e2e $${FOCUS:+"--focus=$$FOCUS"}
+	helm=$$(hack/tools helm) && PATH=$$PATH:$$helm PEERLET_IMAGE=$$PWD/bin/image.tar exec hack/with-clusters hack/e2e $${FOCUS:+"--focus=$$FOCUS"}
 
 # The short run shortens a Deployment's toleration, so as not to wait five minutes for an eviction.
 test-chaos: CHAOS = -faults=$(or $(FAULTS),24) -pods=$(or $(PODS),300) -toleration=5

@@ -17,7 +17,7 @@ import (
 )
 
 // lentKubeconfig is the remote kubeconfig that every run of the program gets. Specs act as the lender through remote.
-func lentKubeconfig() string { return remote.Kubeconfig }
+func lentKubeconfig() string { return lent }
 
 // peering is a running program and its virtual node.
 type peering struct {

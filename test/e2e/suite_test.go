@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,6 +23,8 @@ var (
 	home, remote scope
 	// realNode is a home node with a kubelet. virtualNode is the peering that specs share, and must not disturb.
 	realNode, virtualNode string
+	// lent is the kubeconfig that `grant` printed for home.
+	lent string
 )
 
 func TestE2E(t *testing.T) {
@@ -42,10 +45,11 @@ func connect() {
 
 var _ = SynchronizedBeforeSuite(func() []byte {
 	connect()
-	return []byte(peerWith().node)
-}, func(node []byte) {
+	lent = lend()
+	return []byte(peerWith().node + " " + lent)
+}, func(shared []byte) {
 	connect()
-	virtualNode = string(node)
+	virtualNode, lent, _ = strings.Cut(string(shared), " ")
 	for _, node := range kit.Must(home.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: "!" + v1alpha1.LabelPeering})).Items {
 		if len(node.Spec.Taints) == 0 {
 			realNode = node.Name
