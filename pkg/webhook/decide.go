@@ -50,12 +50,14 @@ func place(pod *corev1.Pod, f facts) {
 		return
 	}
 	toleration := corev1.Toleration{Key: v1alpha1.TaintKey, Operator: corev1.TolerationOpExists}
-	if policy == v1alpha1.OffloadAlways {
+	switch barred := f.barred(pod); {
+	case policy == v1alpha1.OffloadAlways:
 		Require(pod, virtual(corev1.NodeSelectorOpExists))
-	} else if barred := f.barred(pod); !asked && len(barred) > 0 && len(barred) == len(f.peers) || !asked && !f.portable(pod) {
+	case asked, slices.ContainsFunc(pod.Spec.Volumes, f.remoteVolume): // with such a volume it could not run at home
+	case len(barred) > 0 && len(barred) == len(f.peers), !f.portable(pod):
 		keepHome()
 		return
-	} else if !asked && len(barred) > 0 {
+	case len(barred) > 0:
 		Require(pod, virtual(corev1.NodeSelectorOpNotIn, barred...))
 	}
 	if policy == v1alpha1.OffloadBurst {
@@ -72,16 +74,18 @@ func place(pod *corev1.Pod, f facts) {
 	}
 }
 
-// portable reports whether the pod would be the same pod on some virtual node.
+func (f facts) remoteVolume(volume corev1.Volume) bool {
+	return volume.PersistentVolumeClaim != nil && f.remoteClaim(volume.PersistentVolumeClaim.ClaimName) ||
+		volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil && f.remoteClass(*cmp.Or(volume.Ephemeral.VolumeClaimTemplate.Spec.StorageClassName, new("")))
+}
+
+// portable reports whether a pod without remote volumes would be the same pod on some virtual node.
 func (f facts) portable(pod *corev1.Pod) bool {
 	spec := &pod.Spec
-	for _, volume := range spec.Volumes {
-		switch {
-		case volume.HostPath != nil,
-			volume.PersistentVolumeClaim != nil && !f.remoteClaim(volume.PersistentVolumeClaim.ClaimName),
-			volume.Ephemeral != nil && !f.remoteClass(*cmp.Or(volume.Ephemeral.VolumeClaimTemplate.Spec.StorageClassName, new(""))):
-			return false
-		}
+	if slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		return v.HostPath != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+	}) {
+		return false
 	}
 	return !spec.HostNetwork && !spec.HostPID && !spec.HostIPC && podreflector.Refusal(pod, f.namespace, &v1alpha1.ResourceOfferSpec{}) == "" &&
 		(len(f.peers) > 0 || !f.needsNetwork(pod))
