@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,8 +76,19 @@ func (p *provisioner) reconcile(ctx context.Context, key types.NamespacedName) e
 // provision acts once the scheduler has chosen one of our nodes for the claim's first pod.
 func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	h, peering := p.home, p.remote.Origin.Peering
-	node, offer := h.Nodes().Get("", claim.Annotations[volumehelpers.AnnSelectedNode]), h.Offer(peering)
-	if node == nil || node.Labels[v1alpha1.LabelPeering] != peering || offer == nil || h.Volumes().Get("", volumeName(claim)) != nil {
+	selected, offer := claim.Annotations[volumehelpers.AnnSelectedNode], h.Offer(peering)
+	if selected == "" || offer == nil || h.Volumes().Get("", volumeName(claim)) != nil {
+		return nil
+	}
+	node := h.Nodes().Get("", selected)
+	if node == nil {
+		// The scheduler would otherwise hold the claim's pods to that node for ever.
+		claim = claim.DeepCopy()
+		delete(claim.Annotations, volumehelpers.AnnSelectedNode)
+		_, err := h.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+		return cmp.Or(err, fmt.Errorf("there is no virtual node %s, so the scheduler must choose again", selected))
+	}
+	if node.Labels[v1alpha1.LabelPeering] != peering {
 		return nil
 	}
 	class := h.Classes().Get("", volumehelpers.GetPersistentVolumeClaimClass(claim))

@@ -19,7 +19,7 @@ rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # Remote volumes, hand-back and the webhook.
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [update]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch, create]}
