@@ -9,6 +9,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -40,6 +41,7 @@ type Cluster struct {
 	Nodes      func() *live.Cache[*corev1.Node]
 	Namespaces func() *live.Cache[*corev1.Namespace]
 	Services   func() *live.Cache[*corev1.Service]
+	Policies   func() *live.Cache[*networkingv1.NetworkPolicy]
 	Claims     func() *live.Cache[*corev1.PersistentVolumeClaim]
 	Volumes    func() *live.Cache[*corev1.PersistentVolume]
 	Classes    func() *live.Cache[*storagev1.StorageClass]
@@ -87,6 +89,7 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 	h.Nodes = live.Lazy[*corev1.Node](ctx, core.Nodes(), live.Filter{Labels: v1alpha1.LabelPeering})
 	h.Namespaces = live.Lazy[*corev1.Namespace](ctx, core.Namespaces(), live.Filter{})
 	h.Services = live.Lazy[*corev1.Service](ctx, core.Services(""), live.Filter{})
+	h.Policies = live.Lazy[*networkingv1.NetworkPolicy](ctx, h.NetworkingV1().NetworkPolicies(""), live.Filter{})
 	h.Claims = live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(""), live.Filter{})
 	h.Volumes = live.Lazy[*corev1.PersistentVolume](ctx, core.PersistentVolumes(), live.Filter{Labels: v1alpha1.LabelPeering})
 	h.Classes = live.Lazy[*storagev1.StorageClass](ctx, h.StorageV1().StorageClasses(), live.Filter{})

@@ -24,6 +24,7 @@ func Rights(namespace string, creates bool) []cluster.Right {
 		{Verbs: read, Resource: "configmaps"},
 		{Verbs: read, Resource: "secrets"},
 		{Verbs: read, Resource: "services"},
+		{Verbs: read, Group: "networking.k8s.io", Resource: "networkpolicies"},
 		{Verbs: read + " update", Resource: "persistentvolumeclaims"},
 		{Verbs: "update", Resource: "persistentvolumeclaims/status"},
 		{Verbs: read + " create update delete", Resource: "persistentvolumes"},

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/reflector"
 )
 
 // translatePlacement drops what the home scheduler has already answered, and keeps what still means something among
@@ -38,7 +39,7 @@ func translatePlacement(spec *corev1.PodSpec, home *corev1.Pod, to destination) 
 		}
 		spread.MinDomains, spread.NodeAffinityPolicy, spread.NodeTaintsPolicy = nil, nil, new(corev1.NodeInclusionPolicyHonor)
 		spread.MatchLabelKeys = unmerged(spread.MatchLabelKeys, spread.LabelSelector)
-		narrow(spread.LabelSelector, v1alpha1.LabelOrigin, to.labels[v1alpha1.LabelOrigin])
+		reflector.Narrow(spread.LabelSelector, v1alpha1.LabelOrigin, to.labels[v1alpha1.LabelOrigin])
 	}
 	// The API server refuses two constraints with the same key and strictness.
 	var spreads []corev1.TopologySpreadConstraint
@@ -107,7 +108,7 @@ func translateAffinity(affinity *corev1.Affinity, home *corev1.Pod, to destinati
 // translateTerm makes a term match the copies of the pods that it matches at home, and none of the lender's.
 func translateTerm(term *corev1.PodAffinityTerm, home *corev1.Pod, to destination) {
 	term.MatchLabelKeys, term.MismatchLabelKeys = unmerged(term.MatchLabelKeys, term.LabelSelector), unmerged(term.MismatchLabelKeys, term.LabelSelector)
-	narrow(term.LabelSelector, v1alpha1.LabelOrigin, to.labels[v1alpha1.LabelOrigin])
+	reflector.Narrow(term.LabelSelector, v1alpha1.LabelOrigin, to.labels[v1alpha1.LabelOrigin])
 	if term.NamespaceSelector == nil && (len(term.Namespaces) == 0 || slices.Equal(term.Namespaces, []string{home.Namespace})) {
 		term.Namespaces = nil
 		return
@@ -115,18 +116,12 @@ func translateTerm(term *corev1.PodAffinityTerm, home *corev1.Pod, to destinatio
 	// The home API server has validated the selector.
 	if selector, err := metav1.LabelSelectorAsSelector(term.NamespaceSelector); err == nil && !selector.Empty() {
 		if names := append(term.Namespaces, to.homeNamespaces(selector)...); len(names) > 0 {
-			narrow(term.LabelSelector, v1alpha1.LabelHomeNamespace, names...)
+			reflector.Narrow(term.LabelSelector, v1alpha1.LabelHomeNamespace, names...)
 		} else {
 			term.LabelSelector, term.MatchLabelKeys, term.MismatchLabelKeys = nil, nil, nil // matches nothing
 		}
 	}
 	term.Namespaces, term.NamespaceSelector = nil, &metav1.LabelSelector{}
-}
-
-func narrow(selector *metav1.LabelSelector, key string, values ...string) {
-	if selector != nil {
-		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpIn, Values: values})
-	}
 }
 
 // unmerged drops the keys that the home API server has merged into the selector. The remote would refuse them twice.

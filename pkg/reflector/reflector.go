@@ -3,9 +3,12 @@ package reflector
 
 import (
 	"context"
+	"maps"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
@@ -29,6 +32,9 @@ type Reflector struct {
 
 	// These start the home watch of a kind, which many peerings never need.
 	configMaps, secrets func() *live.Cache[*live.Stamp]
+
+	// namespaceChanges counts the changes to home's namespaces and their labels, which policies select by.
+	namespaceChanges atomic.Int64
 
 	mu     sync.RWMutex
 	scopes map[string]*scope // by home namespace
@@ -61,11 +67,20 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 			s.serviceChanged(old, current)
 		}
 	})
+	h.Policies().Subscribe(ctx, func(old, current *networkingv1.NetworkPolicy) {
+		if policy := live.Either(old, current); f.scope(policy.Namespace) != nil {
+			f.scope(policy.Namespace).policyChanged(policy.Name, current)
+		}
+	})
+	h.Namespaces().Subscribe(ctx, func(old, current *corev1.Namespace) {
+		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) {
+			f.namespaceChanges.Add(1)
+			f.each((*scope).touchPolicies)
+		}
+	})
 	h.Tunnels().Follow(ctx, r.Origin.Peering, func(_, current *v1alpha1.TunnelEndpoint) {
-		for home := range r.Namespaces() {
-			if s := f.scope(home); s != nil && current == nil {
-				s.warnAll()
-			}
+		if current == nil {
+			f.each((*scope).warnAll)
 		}
 	})
 	return f
@@ -88,6 +103,15 @@ func (f *Reflector) scope(home string) *scope {
 	return f.scopes[home]
 }
 
+func (f *Reflector) each(visit func(*scope)) {
+	f.mu.RLock()
+	scopes := maps.Clone(f.scopes)
+	f.mu.RUnlock()
+	for _, s := range scopes {
+		visit(s)
+	}
+}
+
 // Hold keeps what a pod refers to in its remote namespace, which must be open, until Release.
 func (f *Reflector) Hold(pod *corev1.Pod) { f.scope(pod.Namespace).holdPod(pod) }
 
@@ -100,12 +124,12 @@ func (f *Reflector) Release(namespace string, pod types.UID) {
 
 // Prepare is Hold, and returns once the copies are in place. It gives the names to pin in the pod.
 func (f *Reflector) Prepare(ctx context.Context, pod *corev1.Pod) ([]corev1.HostAlias, error) {
-	if err := live.Wait(ctx, f.home.Services(), f.home.Tunnels()); err != nil {
+	if err := live.Wait(ctx, f.home.Services(), f.home.Policies(), f.home.Namespaces(), f.home.Tunnels()); err != nil {
 		return nil, err
 	}
 	s := f.scope(pod.Namespace)
 	s.holdPod(pod)
-	if err := s.deliver(ctx, pod.UID); err != nil {
+	if err := s.deliver(ctx, pod); err != nil {
 		return nil, err
 	}
 	return s.pins()

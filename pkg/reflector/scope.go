@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,12 +26,15 @@ type scope struct {
 	secrets    *kind[*corev1.Secret]
 	services   *kind[*corev1.Service]
 	slices     *kind[*discoveryv1.EndpointSlice]
+	policies   *kind[*networkingv1.NetworkPolicy]
 
 	// mu guards the fields below and the kinds' entries. Cache subscribers take it, so no cache is written under it.
 	mu   sync.Mutex
 	pods map[types.UID]holder[*corev1.Pod]
 	// Home Services, by name, hold their copies while there are pods. The home API's Service has the empty name.
 	homeServices map[string]holder[*corev1.Service]
+	// The same for the NetworkPolicies that have selected a pod.
+	homePolicies map[string]holder[*networkingv1.NetworkPolicy]
 	// unclaimed has the running copies from an earlier run that no Hold has spoken for yet.
 	unclaimed sets.Set[types.UID]
 	warned    sets.Set[string] // Services known to select pods without an address
@@ -45,6 +49,7 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	s := &scope{
 		Reflector: f, n: n, unclaimed: sets.Set[types.UID]{}, warned: sets.Set[string]{},
 		pods: map[types.UID]holder[*corev1.Pod]{}, homeServices: map[string]holder[*corev1.Service]{},
+		homePolicies: map[string]holder[*networkingv1.NetworkPolicy]{},
 	}
 	n.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
 		s.mu.Lock()
@@ -62,6 +67,7 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	// The home API's Service stays between pods, which saves a lone pod four writes.
 	s.services = newKind(ctx, s, "Service", core.Services(n.Name), n.Services, mergeService, s.apiService())
 	s.slices = newKind(ctx, s, "EndpointSlice", f.remote.DiscoveryV1().EndpointSlices(n.Name), n.Slices, mergeSlice, apiSlice)
+	s.policies = newKind(ctx, s, "NetworkPolicy", f.remote.NetworkingV1().NetworkPolicies(n.Name), n.Policies, mergePolicy, "")
 	return s
 }
 
@@ -84,6 +90,9 @@ func (s *scope) holdPod(pod *corev1.Pod) {
 		for _, service := range s.homeServices {
 			s.warnUnreachable(service.object, pod)
 		}
+		for _, policy := range s.home.Policies().In(s.n.Home) {
+			s.holdPolicy(policy, pod)
+		}
 	}
 }
 
@@ -95,7 +104,11 @@ func (s *scope) releasePod(uid types.UID) {
 		for _, service := range s.homeServices {
 			release(service.keys)
 		}
+		for _, policy := range s.homePolicies {
+			release(policy.keys)
+		}
 		clear(s.homeServices)
+		clear(s.homePolicies)
 	}
 }
 
@@ -115,10 +128,15 @@ func (s *scope) touch(k key) {
 }
 
 // deliver puts in place all that a pod needs to start.
-func (s *scope) deliver(ctx context.Context, pod types.UID) error {
+func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) error {
 	since := time.Now()
 	s.mu.Lock()
-	keys := slices.Clone(s.pods[pod].keys)
+	keys := slices.Clone(s.pods[pod.UID].keys)
+	for _, policy := range s.homePolicies {
+		if matches(&policy.object.Spec.PodSelector, pod) {
+			keys = append(keys, policy.keys...)
+		}
+	}
 	for _, service := range s.homeServices {
 		keys = append(keys, service.keys...)
 	}
@@ -138,7 +156,7 @@ func (s *scope) deliver(ctx context.Context, pod types.UID) error {
 // accounted reports whether every holder is known, so that a copy without one may go.
 func (s *scope) accounted() bool {
 	// The caches are asked first: a filled one has told its subscribers everything.
-	synced := s.n.Pods.Synced() && s.home.Services().Synced()
+	synced := s.n.Pods.Synced() && s.home.Services().Synced() && s.home.Policies().Synced()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return synced && len(s.unclaimed) == 0
@@ -154,6 +172,9 @@ func (s *scope) warnHolders(k key, err error) {
 		if service.object != nil && slices.Contains(service.keys, k) {
 			objects = append(objects, service.object)
 		}
+	}
+	if policy := s.homePolicies[k.name]; slices.Contains(policy.keys, k) {
+		objects = append(objects, policy.object)
 	}
 	for _, pod := range s.pods {
 		if len(objects) < most && (slices.Contains(pod.keys, k) || slices.Contains(s.homeServices[""].keys, k)) {

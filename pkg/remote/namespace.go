@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -26,6 +27,7 @@ type Namespace struct {
 	Secrets    *live.Cache[*corev1.Secret]
 	Services   *live.Cache[*corev1.Service]
 	Slices     *live.Cache[*discoveryv1.EndpointSlice]
+	Policies   *live.Cache[*networkingv1.NetworkPolicy]
 	Warnings   *live.Cache[*Warning]
 	// Claims starts on first use.
 	Claims func() *live.Cache[*corev1.PersistentVolumeClaim]
@@ -57,6 +59,7 @@ func (c *Cluster) watch(home, name string) *Namespace {
 		Secrets:    live.Watch[*corev1.Secret](ctx, core.Secrets(name), ours),
 		Services:   live.Watch[*corev1.Service](ctx, core.Services(name), ours),
 		Claims:     live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(name), ours),
+		Policies:   live.Watch[*networkingv1.NetworkPolicy](ctx, c.NetworkingV1().NetworkPolicies(name), ours),
 		Slices: live.Watch[*discoveryv1.EndpointSlice](ctx, c.DiscoveryV1().EndpointSlices(name),
 			live.Filter{Labels: ours.Labels + "," + discoveryv1.LabelManagedBy + "=" + SliceManager}),
 		Warnings: live.Summarise(ctx, core.Events(name), live.Filter{Fields: "type=Warning,involvedObject.kind=Pod"}, func(e *corev1.Event) *Warning {

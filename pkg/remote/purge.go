@@ -70,8 +70,12 @@ func (c *Cluster) clear(ctx context.Context, home, name string) (kept bool, err 
 			return false, err
 		}
 	}
-	if err := c.DiscoveryV1().EndpointSlices(name).DeleteCollection(ctx, metav1.DeleteOptions{}, ours); err != nil && !apierrors.IsForbidden(err) {
-		return false, err
+	for _, remove := range []func(context.Context, metav1.DeleteOptions, metav1.ListOptions) error{
+		c.DiscoveryV1().EndpointSlices(name).DeleteCollection, c.NetworkingV1().NetworkPolicies(name).DeleteCollection,
+	} {
+		if err := remove(ctx, metav1.DeleteOptions{}, ours); err != nil && !apierrors.IsForbidden(err) {
+			return false, err
+		}
 	}
 
 	namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})

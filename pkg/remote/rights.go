@@ -35,6 +35,7 @@ func Features(namespace string) []Feature {
 		{"readiness gates", in("patch", "", "pods/status")},
 		{"remote warnings in kubectl describe", in("list watch", "", "events")},
 		{"storage", in("get list watch create update delete", "", "persistentvolumeclaims")},
+		{"offloading of pods that a NetworkPolicy selects", in("get list watch create update delete deletecollection", "networking.k8s.io", "networkpolicies")},
 		{"capacity from quotas", in("get list watch", "", "resourcequotas")},
 		{"the name kubernetes.default in pods", in("get list watch create update deletecollection", "discovery.k8s.io", "endpointslices")},
 	}

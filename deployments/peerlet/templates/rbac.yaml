@@ -15,6 +15,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [update]}
   - {apiGroups: [""], resources: [pods/eviction, serviceaccounts/token], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces, configmaps, secrets, services], verbs: [get, list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
