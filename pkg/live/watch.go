@@ -71,7 +71,11 @@ func fill[O any, T Object, L runtime.Object](ctx context.Context, source Source[
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			// No version asks for a consistent list: a new leader must not start from before the old one's writes.
 			options.LabelSelector, options.FieldSelector, options.ResourceVersion = filter.Labels, filter.Fields, ""
-			return source.List(ctx, options)
+			page, err := source.List(ctx, options)
+			if err != nil {
+				return nil, err
+			}
+			return into.shrink(page)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.LabelSelector, options.FieldSelector = filter.Labels, filter.Fields
@@ -135,37 +139,4 @@ func FromInformer[T Resource](ctx context.Context, informer cache.SharedIndexInf
 		_ = informer.RemoveEventHandler(registration) // fails only for another informer's registration
 	}()
 	return c, nil
-}
-
-// store is the reflector's view of a cache.
-type store[O any, T Object] struct {
-	cache *Cache[T]
-	keep  func(O) T
-}
-
-func (s store[O, T]) Add(object any) error { return s.Update(object) }
-func (s store[O, T]) Resync() error        { return nil }
-
-func (s store[O, T]) Update(object any) error {
-	s.cache.apply(s.cache.set, s.keep(object.(O)))
-	return nil
-}
-
-func (s store[O, T]) Delete(object any) error {
-	s.cache.apply(s.cache.remove, s.keep(object.(O)))
-	return nil
-}
-
-func (s store[O, T]) Bookmark(version string) error {
-	s.cache.reach(version)
-	return nil
-}
-
-func (s store[O, T]) Replace(objects []any, version string) error {
-	listed := make([]T, len(objects))
-	for i, object := range objects {
-		listed[i] = s.keep(object.(O))
-	}
-	s.cache.replace(listed, version)
-	return nil
 }
