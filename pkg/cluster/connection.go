@@ -30,7 +30,7 @@ type Connection struct {
 func Connect(ctx context.Context, config *rest.Config) (*Connection, error) {
 	config = rest.CopyConfig(config)
 	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: ProbeTimeout, KeepAlive: 15 * time.Second}).DialContext
+		config.Dial = dial
 	}
 	c := &Connection{Config: config, dialer: connrotation.NewDialer(config.Dial)}
 	config.Dial = c.dialer.DialContext
@@ -51,6 +51,16 @@ func Connect(ctx context.Context, config *rest.Config) (*Connection, error) {
 	}
 	context.AfterFunc(ctx, c.dialer.CloseAll)
 	return c, nil
+}
+
+// dial makes sockets that discard what is unsent when closed. The kernel would otherwise deliver a request that we
+// have given up on, minutes later, once a partition heals.
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: ProbeTimeout, KeepAlive: 15 * time.Second}).DialContext(ctx, network, address)
+	if socket, ok := conn.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0) // fails only on a socket that is already dead
+	}
+	return conn, err
 }
 
 // Identify returns the cluster's identity, the UID of its kube-system namespace.

@@ -23,6 +23,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/work"
 )
 
 // DefaultNamespace holds the offers and tunnels unless another is chosen.
@@ -97,7 +98,7 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 	h.ConfigMaps, h.Secrets = stamps("configmaps"), stamps("secrets")
 	h.Authentication = live.Lazy[*corev1.ConfigMap](ctx, core.ConfigMaps(metav1.NamespaceSystem), live.Named(AuthenticationConfigMap))
 	h.Events = sync.OnceValue(func() record.EventRecorder {
-		broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+		broadcaster := record.NewBroadcaster(record.WithContext(work.Quiet(ctx)))
 		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
 		return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "peerlet"})
 	})

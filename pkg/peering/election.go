@@ -11,12 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/cluster"
@@ -87,7 +85,7 @@ func (e election) term(ctx context.Context, lead func(context.Context)) {
 	}}
 	won := make(chan context.Context, 1)
 	// The elector outlives ctx, so that the lease is renewed until lead has stopped.
-	electing, resign := context.WithCancel(klog.NewContext(context.WithoutCancel(ctx), quiet(ctx)))
+	electing, resign := context.WithCancel(work.Quiet(context.WithoutCancel(ctx)))
 	var elector sync.WaitGroup
 	elector.Go(func() {
 		leaderelection.RunOrDie(electing, leaderelection.LeaderElectionConfig{
@@ -196,14 +194,6 @@ func (l *fencingLock) release(ctx context.Context) {
 		record.HolderIdentity = ""
 		_ = l.LeaseLock.Update(ctx, *record)
 	}
-}
-
-// quiet returns the logger for the elector, which logs every failed renewal as an error.
-func quiet(ctx context.Context) klog.Logger {
-	if log := klog.FromContext(ctx); log.V(2).Enabled() {
-		return log
-	}
-	return logr.Discard()
 }
 
 // Elect calls lead whenever this replica holds the named lease, which does not count as load, until ctx ends.

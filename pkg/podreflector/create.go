@@ -72,7 +72,8 @@ func (j *job) create(ctx context.Context) (failure error) {
 		}
 	}
 	if err == nil {
-		if twin, err = j.send(ctx, twin, nil); err == nil {
+		twin, err = j.send(ctx, twin, nil)
+		if j.doubtful.Store(err != nil && !rejected(err)); err == nil {
 			j.remember(twin)
 			if !j.arrived.IsZero() {
 				j.metrics.Offload.Observe(time.Since(j.arrived).Seconds())
@@ -133,10 +134,10 @@ func (j *job) prepare(ctx context.Context, offer *v1alpha1.ResourceOffer) (twin 
 		return nil, "", errors.New("the remote namespace is being deleted")
 	}
 
-	// A dry run shows whether the remote keeps fields that it has not been sent before, and spares a pod that it has
-	// refused the writes of another mark.
+	// A dry run shows whether the remote keeps fields that it has not been sent before, and keeps a pod from being
+	// marked while its create would likely be refused or left in doubt.
 	untried := j.kept.untried(&twin.Spec)
-	if len(untried) > 0 || j.home.Status.Reason == reasonWaiting && j.home.Spec.RestartPolicy != corev1.RestartPolicyAlways {
+	if len(untried) > 0 || (j.home.Status.Reason == reasonWaiting || j.doubtful.Load()) && j.home.Spec.RestartPolicy != corev1.RestartPolicyAlways {
 		stored, err := j.send(ctx, twin, []string{metav1.DryRunAll})
 		if err != nil {
 			return nil, "", err

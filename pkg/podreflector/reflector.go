@@ -4,6 +4,7 @@ package podreflector
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,6 +40,8 @@ type Reflector struct {
 	queue   work.Queue[types.NamespacedName]
 	kept    keptFields
 	metrics *metrics.Peering
+	// doubtful is whether the last create got no clear answer.
+	doubtful atomic.Bool
 
 	mu     sync.Mutex
 	traces map[types.UID]trace // of the pods in Pods

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 )
 
@@ -46,4 +47,13 @@ func Sleep(ctx context.Context, delay time.Duration) bool {
 	case <-time.After(delay):
 		return true
 	}
+}
+
+// Quiet returns a context for a library that logs each failed request as an error. It logs only at level 2, since the
+// health probes report an outage once.
+func Quiet(ctx context.Context) context.Context {
+	if klog.FromContext(ctx).V(2).Enabled() {
+		return ctx
+	}
+	return klog.NewContext(ctx, logr.Discard())
 }
