@@ -79,6 +79,7 @@ const (
 	creating = "create --validate=false --filename -" + dry + " < "
 	podWith  = creating + "kind: Pod, metadata: {name: p}, spec: {automountServiceAccountToken: false, containers: [{name: c, image: i}], "
 	plainPod = podWith + "}"
+	claim    = creating + "kind: PersistentVolumeClaim, metadata: {name: c}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}, "
 )
 
 var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnFailure, func() {
@@ -156,6 +157,7 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 		Entry("a host path", podWith+"volumes: [{name: v, hostPath: {path: /tmp}}]}", "PodSecurity", podWith+"volumes: [{name: v, emptyDir: {}}]}"),
 		Entry("a node name", podWith+"nodeName: $node}", "scheduler", podWith+"nodeSelector: {kubernetes.io/hostname: $node}}"),
 		Entry("a system priority", podWith+"priorityClassName: system-node-critical}", "system priority", plainPod),
+		Entry("a claim on a chosen volume", claim+"volumeName: v}", "may not pick", claim+"}"),
 		Entry("external IPs", creating+"kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}], externalIPs: [198.18.0.99]}", "external IPs",
 			creating+"kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}"),
 		Entry("another path of a kubelet", "get --as $stats --raw /api/v1/nodes/$node/proxy/pods", "usage summary", summary),

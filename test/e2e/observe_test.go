@@ -24,7 +24,8 @@ func freePort() string {
 
 // page returns the status code and body of a page on loopback.
 func page(port, path string) string {
-	response := kit.Must(http.Get("http://127.0.0.1:" + port + path))
+	response, err := http.Get("http://127.0.0.1:" + port + path)
+	Expect(err).NotTo(HaveOccurred())
 	defer response.Body.Close()
 	return fmt.Sprintf("%d %s", response.StatusCode, kit.Must(io.ReadAll(response.Body)))
 }
