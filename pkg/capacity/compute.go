@@ -110,6 +110,14 @@ func ample() corev1.ResourceList {
 	}
 }
 
+// IsAmple reports whether an amount on offer stands for no bound.
+func IsAmple(name corev1.ResourceName, offered resource.Quantity) bool {
+	if extended(name) {
+		name = corev1.ResourceCPU
+	}
+	return offered.Equal(ample()[name]) && !offered.IsZero()
+}
+
 func fromQuotas(hard corev1.ResourceList, quotas []corev1.ResourceList, nodes []*corev1.Node) corev1.ResourceList {
 	offered := ample()
 	for _, node := range nodes {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/report"
 )
 
@@ -71,4 +72,10 @@ spare  Ready  Draining
 		spec = &patched.Spec.Template.Spec
 		Expect([]bool{lands(spec, node("b", "virtual-kubelet")), lands(spec, node("b", "")), lands(spec, node("c", ""))}).To(Equal([]bool{false, true, false}))
 	})
+})
+
+var _ = It("--remote-namespace replaces an earlier mapping to the same remote namespace, and keeps the others", func() {
+	offer := &v1alpha1.ResourceOffer{Spec: v1alpha1.ResourceOfferSpec{NamespaceMap: map[string]v1alpha1.NamespaceName{"typo": "team-a", "ci": "team-b"}}}
+	Expect((&options{remoteNamespaces: []string{"shop=team-a"}}).withFlags(offer).Spec.NamespaceMap).
+		To(Equal(map[string]v1alpha1.NamespaceName{"shop": "team-a", "ci": "team-b"}))
 })

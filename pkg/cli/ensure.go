@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ func (o *options) withFlags(offer *v1alpha1.ResourceOffer) *v1alpha1.ResourceOff
 			offer.Spec.NamespaceMap = map[string]v1alpha1.NamespaceName{}
 		}
 		homeName, remoteName, _ := strings.Cut(pair, "=")
+		// A remote namespace serves one home namespace, so this replaces any other, such as a typing mistake.
+		maps.DeleteFunc(offer.Spec.NamespaceMap, func(_ string, name v1alpha1.NamespaceName) bool { return string(name) == remoteName })
 		offer.Spec.NamespaceMap[homeName] = v1alpha1.NamespaceName(remoteName)
 	}
 	return offer

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/yaml"
 
+	"peerlet.dev/peerlet/pkg/capacity"
 	"peerlet.dev/peerlet/pkg/report"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -113,7 +114,7 @@ func (o *options) renderPeer(to io.Writer, peer report.Peer) {
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	for _, name := range slices.Sorted(maps.Keys(peer.Offered)) {
 		if offered, used := peer.Offered[name], peer.Used[name]; !used.IsZero() || !offered.IsZero() && name != corev1.ResourceEphemeralStorage {
-			fmt.Fprintf(table, "  %s\t%s %s of %s\n", name, bar(used, offered), amount(used), amount(offered))
+			fmt.Fprintf(table, "  %s\t%s %s of %s\n", name, bar(used, offered), amount(used), bound(name, offered))
 		}
 	}
 	for _, node := range peer.Nodes {
@@ -143,6 +144,13 @@ func bar(used, offered resource.Quantity) string {
 		filled = int(math.Ceil(width * used.AsApproximateFloat64() / offered.AsApproximateFloat64()))
 	}
 	return "[" + strings.Repeat("#", filled) + strings.Repeat("-", width-filled) + "]"
+}
+
+func bound(name corev1.ResourceName, offered resource.Quantity) string {
+	if capacity.IsAmple(name, offered) {
+		return "no known limit"
+	}
+	return amount(offered)
 }
 
 func amount(quantity resource.Quantity) string {

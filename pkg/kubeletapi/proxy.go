@@ -45,7 +45,7 @@ func (p *proxy) to(subresource string) http.Handler {
 			return
 		}
 		if err := p.Remote.Usable(); err != nil {
-			http.Error(w, "remote cluster: "+err.Error(), http.StatusServiceUnavailable)
+			http.Error(w, "remote cluster: "+err.Error(), http.StatusInternalServerError) // the API server hides the text of a 502 or 503
 			return
 		}
 		twin := p.twin(pod)
@@ -62,7 +62,7 @@ func (p *proxy) to(subresource string) http.Handler {
 			Transport: p.transport, FlushInterval: -1, BufferPool: p.buffers, ModifyResponse: plainError,
 			ErrorLog: log.New(io.Discard, "", 0), // callers hang up all the time
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-				http.Error(w, "remote cluster: "+err.Error(), http.StatusBadGateway)
+				http.Error(w, "remote cluster: "+err.Error(), http.StatusInternalServerError)
 			},
 		}).ServeHTTP(w, r)
 	})

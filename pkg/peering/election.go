@@ -12,6 +12,8 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -165,7 +167,13 @@ func (l *fencingLock) Get(ctx context.Context) (*resourcelock.LeaderElectionReco
 }
 
 func (l *fencingLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.wrote(time.Now(), l.LeaseLock.Create(ctx, record))
+	sent, err := time.Now(), l.LeaseLock.Create(ctx, record)
+	// Deleting the namespace takes the lease and withdraws the offer. Someone must finish that, and it is safe for
+	// several to: a withdrawal only deletes.
+	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		err = nil
+	}
+	return l.wrote(sent, err)
 }
 
 func (l *fencingLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {

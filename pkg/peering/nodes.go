@@ -41,6 +41,7 @@ func (s *session) runNodes(ctx, lifetime context.Context) error {
 		loop: work.NewLoop(running, "nodes"), running: sets.Set[string]{}, drained: sets.Set[string]{},
 	}
 	n.workers.Go(func() { n.dependencies.Run(running) })
+	n.workers.Go(func() { s.collectStrays(running) })
 	n.workers.Go(func() { storage.Run(running, h, s.remote) })
 	s.remote.Remapped.Follow(running, n.loop.Wake)
 	h.Offers().Follow(running, name, func(_, _ *v1alpha1.ResourceOffer) { n.loop.Wake() })

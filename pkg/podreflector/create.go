@@ -36,7 +36,7 @@ func (j *job) refusal() string {
 	return Refusal(j.home, namespace, &offer.Spec)
 }
 
-// due holds back a failing create. The queue's backoff cannot, because the writes of each attempt queue the pod again.
+// due holds back a failing create or change. The queue's backoff cannot, because the writes of each attempt queue the pod again.
 func (j *job) due() bool {
 	wait := time.Until(j.retry)
 	if wait > 0 {
@@ -45,13 +45,17 @@ func (j *job) due() bool {
 	return wait <= 0
 }
 
+func (j *job) postpone(failure error) {
+	seconds, _ := apierrors.SuggestsClientDelay(failure)
+	delay := max(time.Duration(seconds)*time.Second, 10*time.Millisecond<<min(j.tries, 9))
+	j.note(j.key, j.home.UID, func(t trace) trace { t.tries, t.retry = t.tries+1, time.Now().Add(delay); return t })
+}
+
 // create offloads a pod that is known to have no copy.
 func (j *job) create(ctx context.Context) (failure error) {
 	defer func() {
 		if failure != nil {
-			seconds, _ := apierrors.SuggestsClientDelay(failure)
-			delay := max(time.Duration(seconds)*time.Second, 10*time.Millisecond<<min(j.tries, 9))
-			j.note(j.key, j.home.UID, func(t trace) trace { t.tries, t.retry = t.tries+1, time.Now().Add(delay); return t })
+			j.postpone(failure)
 		}
 	}()
 	offer := j.Home.Offer(j.peering())

@@ -44,7 +44,7 @@ type trace struct {
 	gone bool
 	// released is whether the home pod has been let go.
 	released bool
-	// tries counts the attempts to create it, and the next is not due before retry.
+	// tries counts the failed attempts to create or change it, and the next is not due before retry.
 	tries int
 	retry time.Time
 	// arrived is when the home pod was first seen.

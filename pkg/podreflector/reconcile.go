@@ -174,30 +174,6 @@ func (j *job) deleteTwin(ctx context.Context, seconds *int64) error {
 	return cluster.IgnoreNotFound(err)
 }
 
-func (j *job) mirror(ctx context.Context) error {
-	view := j.view()
-	var err error
-	if !remote.Ended(j.twin) {
-		j.Dependencies.Hold(j.home)
-		if err = j.update(ctx); apierrors.IsConflict(err) {
-			return err
-		} else if err != nil {
-			view.problem = "the remote cluster has not taken a change: " + cluster.OneLine(err)
-		}
-	}
-	state := j.twin
-	if j.last != nil && remote.Ended(j.last) {
-		state = j.last
-	}
-	if j.home.DeletionTimestamp != nil && remote.Ended(state) && len(j.home.Finalizers) == 0 {
-		return err // about to go, and nothing waits for its last status
-	}
-	if err := j.write(ctx, mirrored(j.home, state, view)); err != nil {
-		return err
-	}
-	return errors.Join(err, j.handBackTwin(ctx))
-}
-
 func (j *job) release(ctx context.Context) error {
 	if len(j.home.Finalizers) > 0 && !remote.Ended(j.home) {
 		if err := j.write(ctx, ended(j.home, j.last, j.view())); err != nil {

@@ -57,7 +57,7 @@ func Run(ctx context.Context, config Config) {
 	}) {
 		return
 	}
-	r.Remote.Follow(ctx, func(n *remote.Namespace) {
+	r.Remote.Follow(ctx, func(ctx context.Context, n *remote.Namespace) {
 		n.Pods.Subscribe(ctx, func(old, current *corev1.Pod) { r.twinChanged(n, old, current) })
 		r.forwardWarnings(ctx, n)
 	})

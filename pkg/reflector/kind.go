@@ -166,7 +166,7 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 	if from == nil {
 		e.checked = time.Time{}
 		switch {
-		case present == none || name == k.permanent:
+		case present == none || name == k.permanent || k.scope.lifetime.Err() != nil:
 			return nil
 		case !k.scope.accounted():
 			k.scope.queue.AddAfter(key{k, name}, recheck)

@@ -3,6 +3,7 @@ package reflector
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -56,11 +57,18 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 	}
 	f.configMaps = follow(h.ConfigMaps, func(s *scope, name string) key { return key{s.configMaps, ConfigMapName(name)} })
 	f.secrets = follow(h.Secrets, func(s *scope, name string) key { return key{s.secrets, name} })
-	r.Follow(ctx, func(n *remote.Namespace) {
+	r.Follow(ctx, func(ctx context.Context, n *remote.Namespace) {
 		s := newScope(ctx, f, n)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.scopes[n.Home] = s
+		context.AfterFunc(ctx, func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if f.scopes[n.Home] == s {
+				delete(f.scopes, n.Home)
+			}
+		})
 	})
 	h.Services().Subscribe(ctx, func(old, current *corev1.Service) {
 		if s := f.scope(live.Either(old, current).Namespace); s != nil {
@@ -68,8 +76,9 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 		}
 	})
 	h.Policies().Subscribe(ctx, func(old, current *networkingv1.NetworkPolicy) {
-		if policy := live.Either(old, current); f.scope(policy.Namespace) != nil {
-			f.scope(policy.Namespace).policyChanged(policy.Name, current)
+		policy := live.Either(old, current)
+		if s := f.scope(policy.Namespace); s != nil {
+			s.policyChanged(policy.Name, current)
 		}
 	})
 	h.Namespaces().Subscribe(ctx, func(old, current *corev1.Namespace) {
@@ -112,8 +121,12 @@ func (f *Reflector) each(visit func(*scope)) {
 	}
 }
 
-// Hold keeps what a pod refers to in its remote namespace, which must be open, until Release.
-func (f *Reflector) Hold(pod *corev1.Pod) { f.scope(pod.Namespace).holdPod(pod) }
+// Hold keeps what a pod refers to in its remote namespace, until Release.
+func (f *Reflector) Hold(pod *corev1.Pod) {
+	if s := f.scope(pod.Namespace); s != nil {
+		s.holdPod(pod)
+	}
+}
 
 // Release lets go of what a pod held, if anything.
 func (f *Reflector) Release(namespace string, pod types.UID) {
@@ -128,9 +141,13 @@ func (f *Reflector) Prepare(ctx context.Context, pod *corev1.Pod) ([]corev1.Host
 		return nil, err
 	}
 	s := f.scope(pod.Namespace)
+	if s == nil {
+		return nil, errors.New("the remote namespace is closed")
+	}
 	s.holdPod(pod)
-	if err := s.deliver(ctx, pod); err != nil {
+	overQuota, err := s.deliver(ctx, pod)
+	if err != nil {
 		return nil, err
 	}
-	return s.pins()
+	return s.pins(overQuota)
 }

@@ -3,12 +3,14 @@ package reflector
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -21,6 +23,8 @@ import (
 type scope struct {
 	*Reflector
 	n *remote.Namespace
+	// lifetime ends with the namespace, whose caches then stand still.
+	lifetime context.Context
 
 	configMaps *kind[*corev1.ConfigMap]
 	secrets    *kind[*corev1.Secret]
@@ -47,7 +51,7 @@ type holder[T runtime.Object] struct {
 
 func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	s := &scope{
-		Reflector: f, n: n, unclaimed: sets.Set[types.UID]{}, warned: sets.Set[string]{},
+		Reflector: f, n: n, lifetime: ctx, unclaimed: sets.Set[types.UID]{}, warned: sets.Set[string]{},
 		pods: map[types.UID]holder[*corev1.Pod]{}, homeServices: map[string]holder[*corev1.Service]{},
 		homePolicies: map[string]holder[*networkingv1.NetworkPolicy]{},
 	}
@@ -127,8 +131,9 @@ func (s *scope) touch(k key) {
 	}
 }
 
-// deliver puts in place all that a pod needs to start.
-func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) error {
+// deliver puts in place all that a pod needs to start. It returns the Services that the remote's quota has no room for.
+// Those have an event of their own, and must not hold up pods that may have no use for them.
+func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) (overQuota []string, err error) {
 	since := time.Now()
 	s.mu.Lock()
 	keys := slices.Clone(s.pods[pod.UID].keys)
@@ -146,11 +151,14 @@ func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) error {
 		if k.kind == syncer(s.slices) {
 			continue
 		}
-		if err := k.kind.sync(ctx, k.name, since); err != nil {
-			return err
+		err := k.kind.sync(ctx, k.name, since)
+		if k.kind == syncer(s.services) && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
+			overQuota = append(overQuota, k.name)
+		} else if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return overQuota, nil
 }
 
 // accounted reports whether every holder is known, so that a copy without one may go.

@@ -16,7 +16,11 @@ import (
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
-const clusterDomain = "cluster.local"
+const (
+	clusterDomain = "cluster.local"
+	// nowhere is an address for documentation, which no network routes.
+	nowhere = "192.0.2.0"
+)
 
 func (s *scope) renamed() bool { return s.n.Name != s.n.Home }
 
@@ -164,15 +168,17 @@ func (s *scope) pinnedTo(home *corev1.Service) string {
 }
 
 // pins returns the names that the remote's DNS would answer with a stranger's address, or not at all.
-func (s *scope) pins() (aliases []corev1.HostAlias, err error) {
+func (s *scope) pins(overQuota []string) (aliases []corev1.HostAlias, err error) {
 	pin := func(target, name, namespace string, more ...string) {
-		service := s.n.Services.Get(s.n.Name, target)
-		if service == nil {
+		ip := nowhere
+		if service := s.n.Services.Get(s.n.Name, target); service != nil {
+			ip = service.Spec.ClusterIP
+		} else if !slices.Contains(overQuota, target) {
 			err = fmt.Errorf("%s is not there yet", s.services.describe(target))
 			return
 		}
 		name += "." + namespace
-		aliases = append(aliases, corev1.HostAlias{IP: service.Spec.ClusterIP, Hostnames: append(more, name, name+".svc", name+".svc."+clusterDomain)})
+		aliases = append(aliases, corev1.HostAlias{IP: ip, Hostnames: append(more, name, name+".svc", name+".svc."+clusterDomain)})
 	}
 	pin(s.apiService(), apiName, metav1.NamespaceDefault, apiName)
 	if s.renamed() {

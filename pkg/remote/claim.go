@@ -59,6 +59,9 @@ func (c *Cluster) Ensure(ctx context.Context, home string) (*Namespace, error) {
 		}
 	}
 	n := c.Lookup(home)
+	if n == nil {
+		return nil, errors.New("the remote namespace of an earlier namespace of this name is being removed")
+	}
 	return n, n.Wait(ctx)
 }
 

@@ -82,17 +82,31 @@ func Open(ctx context.Context, config *rest.Config, h *home.Cluster, origin Orig
 			c.Remapped.Set(true)
 		}
 	})
+	var undiscovered cluster.Health
 	roundTrip := metrics.From(ctx).RoundTrip
 	c.Probe(ctx, "remote", func(ctx context.Context) error {
 		started := time.Now()
 		err := c.Verify(ctx, connection)
 		if err == nil {
 			roundTrip.Observe(time.Since(started).Seconds())
+			if fault := undiscovered.Get(); fault != nil {
+				return fault // no pod can be served, so the node must not be Ready
+			}
 		}
 		return err
 	})
 	go func() {
-		c.Discovered.Set(c.AwaitHealth(ctx) && work.Retry(ctx, "remote namespaces", func(ctx context.Context) error { return c.discover(ctx, offer) }))
+		failures := 0
+		c.Discovered.Set(c.AwaitHealth(ctx) && work.Retry(ctx, "remote namespaces", func(ctx context.Context) error {
+			err := c.discover(ctx, offer)
+			if failures++; err == nil {
+				undiscovered.Set(nil)
+			} else if failures > 5 {
+				undiscovered.Set(&cluster.Fault{Reason: "NamespacesUnreadable", Message: "cannot read the peering's remote namespaces: " + err.Error()})
+			}
+			return err
+		}))
+		c.releaseDeleted(ctx, func(home string) bool { return offer.Spec.NamespaceMap[home] != "" })
 	}()
 	return c, nil
 }
@@ -136,7 +150,13 @@ func (c *Cluster) Namespaces() map[string]*Namespace {
 }
 
 // Follow calls opened for each namespace, open now or later, until ctx ends, and before Lookup returns a new one.
-func (c *Cluster) Follow(ctx context.Context, opened func(*Namespace)) {
+// The context that it passes also ends with the namespace.
+func (c *Cluster) Follow(ctx context.Context, follow func(context.Context, *Namespace)) {
+	opened := func(n *Namespace) {
+		ctx, stop := context.WithCancel(ctx)
+		context.AfterFunc(n.lifetime, stop)
+		follow(ctx, n)
+	}
 	c.opening.Lock()
 	defer c.opening.Unlock()
 	for _, namespace := range c.Namespaces() {

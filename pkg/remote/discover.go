@@ -74,15 +74,13 @@ func (c *Cluster) labelled(ctx context.Context) ([]corev1.Namespace, error) {
 
 // leave gives up a namespace if it has no pods or volumes of ours, and otherwise keeps using it until it has none.
 func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
-	pods, err := c.CoreV1().Pods(name).List(ctx, metav1.ListOptions{LabelSelector: c.selector(home), Limit: 1})
-	if err != nil {
+	pods, claims, err := c.contents(ctx, home, name)
+	if apierrors.IsForbidden(err) {
+		return c.leaveUnread(ctx, home, name)
+	} else if err != nil {
 		return false, err
 	}
-	claims, err := c.CoreV1().PersistentVolumeClaims(name).List(ctx, metav1.ListOptions{LabelSelector: c.selector(home), Limit: 1})
-	if err != nil && !apierrors.IsForbidden(err) {
-		return false, err
-	}
-	if len(pods.Items)+len(claims.Items) == 0 {
+	if !pods && !claims {
 		_, err := c.clear(ctx, home, name)
 		if err == nil {
 			err = c.record(ctx, home, "")
@@ -91,7 +89,7 @@ func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
 	}
 	klog.FromContext(ctx).Info("A namespace moves once its pods and volumes have gone", "namespace", home, "remoteNamespace", name)
 	n := c.open(home, name)
-	if len(claims.Items) > 0 {
+	if claims {
 		n.Claims().Subscribe(c.lifetime, func(_, current *corev1.PersistentVolumeClaim) {
 			if current == nil && len(n.Claims().In(name)) == 0 {
 				c.Remapped.Set(true)
@@ -105,4 +103,21 @@ func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
 		}
 	})
 	return false, nil
+}
+
+// leaveUnread gives up a namespace that the lender has taken away, unless home still has pods that may run there.
+// Those, and new pods of that namespace, then show the denial.
+func (c *Cluster) leaveUnread(ctx context.Context, home, name string) (bool, error) {
+	pods, err := c.home.CoreV1().Pods(home).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return false, err
+	}
+	if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+		return !Ended(&pod) && (pod.Annotations[v1alpha1.AnnotationRemoteNamespace] == name || pod.Annotations[v1alpha1.AnnotationAttempt] != "")
+	}) {
+		klog.FromContext(ctx).Info("A namespace that cannot be read any more moves once its pods are deleted by force and Peerlet restarts", "namespace", home, "remoteNamespace", name)
+		c.open(home, name)
+		return false, nil
+	}
+	return true, c.record(ctx, home, "")
 }

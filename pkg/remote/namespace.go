@@ -32,7 +32,9 @@ type Namespace struct {
 	// Claims starts on first use.
 	Claims func() *live.Cache[*corev1.PersistentVolumeClaim]
 
-	secured live.Value[string] // the Pod Security level that was last seen to
+	lifetime context.Context
+	close    context.CancelFunc
+	secured  live.Value[string] // the Pod Security level that was last seen to
 }
 
 // Warning is a warning event about a pod.
@@ -51,9 +53,10 @@ func (c *Cluster) selector(home string) string {
 }
 
 func (c *Cluster) watch(home, name string) *Namespace {
-	ctx, core, ours := c.lifetime, c.CoreV1(), live.Filter{Labels: c.selector(home)}
+	ctx, cancel := context.WithCancel(c.lifetime)
+	core, ours := c.CoreV1(), live.Filter{Labels: c.selector(home)}
 	return &Namespace{
-		Home: home, Name: name, Labels: c.Origin.Labels(home),
+		Home: home, Name: name, Labels: c.Origin.Labels(home), lifetime: ctx, close: cancel,
 		Pods:       live.Watch(ctx, core.Pods(name), ours, trimPod),
 		ConfigMaps: live.Watch[*corev1.ConfigMap](ctx, core.ConfigMaps(name), ours),
 		Secrets:    live.Watch[*corev1.Secret](ctx, core.Secrets(name), ours),

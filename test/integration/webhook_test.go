@@ -47,7 +47,9 @@ func (p *peer) awaitPlaces(want string, changes ...func(*corev1.Pod)) {
 		pod := p.admitted(changes...)
 		for i, node := range []*corev1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "real", Labels: map[string]string{corev1.LabelHostname: "real"}}}, virtual} {
 			_, repelled := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
-				func(taint *corev1.Taint) bool { return taint.Key == v1alpha1.TaintKey && taint.Effect == corev1.TaintEffectNoSchedule }, false)
+				func(taint *corev1.Taint) bool {
+					return taint.Key == v1alpha1.TaintKey && taint.Effect == corev1.TaintEffectNoSchedule
+				}, false)
 			if kit.Must(nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)) && !repelled {
 				places += " " + []string{"home", "away"}[i]
 			}
