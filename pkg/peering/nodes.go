@@ -58,10 +58,10 @@ func (s *session) runNodes(ctx, lifetime context.Context) error {
 	})
 	end(nil)
 	n.workers.Wait()
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return context.Cause(running)
 	}
-	return context.Cause(running)
+	return nil
 }
 
 // reconcile starts the nodes that are missing, and reports whether a withdrawal has drained them all. A node ends by

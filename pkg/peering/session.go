@@ -77,7 +77,7 @@ func (s *session) awaitKubeconfig(ctx context.Context) error {
 	next, changed := s.Remote.AwaitChange(ctx, s.kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
 		err := s.remote.Verify(ctx, connection)
 		if fault := connection.Diagnose(err); fault != nil && fault.Reason != cluster.WrongCluster && s.remote.Health.Get() != nil {
-			return nil // no worse than the old ones, and their fault is the one worth showing
+			return nil //nolint:nilerr // no worse than the old ones, and their fault is the one worth showing
 		}
 		return err
 	}, &s.refused)

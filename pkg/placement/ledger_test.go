@@ -21,7 +21,8 @@ var _ = Describe("the ledger", func() {
 	DescribeTable("finds a pod too large", func(requests corev1.ResourceList, want bool, sizes ...corev1.ResourceList) {
 		var ledger Ledger
 		ledger.SetSizes(map[string][]corev1.ResourceList{"n": sizes})
-		Expect(ledger.TooLarge("n", requests) != "").To(Equal(want))
+		tooLarge := ledger.TooLarge("n", requests) != ""
+		Expect(tooLarge).To(Equal(want))
 	},
 		Entry("for every node, though not for their sum", list("6", ""), true, list("4", ""), list("4", "")),
 		Entry("not if one node holds it exactly", list("6", ""), false, list("4", ""), list("6", "")),

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -68,7 +69,7 @@ func (p peering) awaitAllocatable(name corev1.ResourceName, amount string) {
 	Eventually(getNode).WithArguments(p.node).Should(WithTransform(func(node *corev1.Node) string { return new(node.Status.Allocatable[name]).String() }, Equal(amount)))
 }
 
-// states counts a namespace's pods by "PHASE[/REASON] NODE".
+// states counts a namespace's pods by "PHASE[/REASON] [NODE]".
 func (s scope) states() map[string]int {
 	counts := map[string]int{}
 	for _, pod := range s.list("") {
@@ -76,7 +77,7 @@ func (s scope) states() map[string]int {
 		if pod.Status.Phase == corev1.PodFailed {
 			state += "/" + pod.Status.Reason
 		}
-		counts[state+" "+pod.Spec.NodeName]++
+		counts[strings.TrimSpace(state+" "+pod.Spec.NodeName)]++
 	}
 	return counts
 }
@@ -131,7 +132,7 @@ var _ = Describe("Placement", func() {
 		s.create(&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: "agent"}, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: template}})
 		s.submit("p", blanket)
 		Eventually(func() string { return succeeds(program("status "+virtualNode+" --home", home.Kubeconfig)) }).WithPolling(slowPoll).Should(MatchRegexp(s.namespace + ".*DaemonSet/agent"))
-		Consistently(s.states).Should(Equal(map[string]int{"Pending " + virtualNode: 1, "Pending ": 1}))
+		Consistently(s.states).Should(Equal(map[string]int{"Pending " + virtualNode: 1, "Pending": 1}))
 		Expect(remote.list(v1alpha1.LabelHomeNamespace + "=" + s.namespace)).To(BeEmpty())
 	})
 
@@ -153,7 +154,7 @@ var _ = Describe("Placement", func() {
 		before, drained := s.there().containers(), p.node+"-"+hosts[0].Name
 		home.kubectl("drain --ignore-daemonsets --timeout 2m " + drained)
 		delete(spread, "Running "+drained)
-		spread["Pending "] = 1
+		spread["Pending"] = 1
 		Eventually(s.states).Should(Equal(spread))
 		Expect(before).To(ContainElements(s.there().containers()))
 	})
@@ -170,7 +171,7 @@ var _ = Describe("Placement", func() {
 			s.start("small", milliCPUs(300))
 			s.job("backoffLimit: 0", script("true"), milliCPUs(600), bound)
 			Eventually(s.there().list).WithArguments("app=work").Should(HaveLen(1))
-			Consistently(s.states).Should(Equal(map[string]int{"Failed/HandedBack " + p.node: 1, "Pending ": 1, "Running " + p.node: 1, "Pending " + p.node: 1}))
+			Consistently(s.states).Should(Equal(map[string]int{"Failed/HandedBack " + p.node: 1, "Pending": 1, "Running " + p.node: 1, "Pending " + p.node: 1}))
 
 			tenant.kubectl("delete pods --all")
 			s.kubectl("wait job/work --for condition=Complete --timeout 2m")

@@ -132,7 +132,7 @@ var _ = Describe("Storage", Serial, func() {
 		helm("upgrade --set greeting=welcome,image=busybox:1.37")
 		serves("welcome 42")
 		home.kubectl("drain --ignore-daemonsets --timeout 2m " + i.peer)
-		Eventually(s.states).Should(Equal(map[string]int{"Pending ": 2}))
+		Eventually(s.states).Should(Equal(map[string]int{"Pending": 2}))
 		home.kubectl("uncordon " + i.peer)
 		serves("welcome 42")
 

@@ -55,9 +55,9 @@ func (p *peer) newClaim(name, class string, changes ...func(*pvc)) claim {
 }
 
 // stored returns a bound claim of the class peerlet.
-func (p *peer) stored(name string, changes ...func(*pvc)) claim {
+func (p *peer) stored(name string) claim {
 	GinkgoHelper()
-	return p.newClaim(name, v1alpha1.StorageClass, changes...).schedule(p.node).bind()
+	return p.newClaim(name, v1alpha1.StorageClass).schedule(p.node).bind()
 }
 
 func (c claim) schedule(node handle[*corev1.Node]) claim {

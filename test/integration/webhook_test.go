@@ -48,6 +48,7 @@ func (p *peer) awaitPlaces(want string, changes ...func(*corev1.Pod)) {
 		for i, node := range []*corev1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "real", Labels: map[string]string{corev1.LabelHostname: "real"}}}, virtual} {
 			_, repelled := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
 				func(taint *corev1.Taint) bool {
+					// No controller here lifts the not-ready taint.
 					return taint.Key == v1alpha1.TaintKey && taint.Effect == corev1.TaintEffectNoSchedule
 				}, false)
 			if kit.Must(nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)) && !repelled {
