@@ -1,6 +1,7 @@
 package capacity
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -44,13 +45,13 @@ type tenants struct {
 	sums map[string]map[corev1.ResourceName]int64 // by node, in thousandths
 }
 
-func (w *Watcher) watchTenants(namespace string) *tenants {
+func (w *Watcher) watchTenants(ctx context.Context, namespace string) *tenants {
 	t := &tenants{sums: map[string]map[corev1.ResourceName]int64{}}
-	t.pods = live.Summarise(w.lifetime, w.remote.CoreV1().Pods(namespace), live.Filter{
+	t.pods = live.Summarise(ctx, w.remote.CoreV1().Pods(namespace), live.Filter{
 		Labels: v1alpha1.LabelOrigin + "!=" + w.remote.Origin.ID(),
 		Fields: "status.phase!=Succeeded,status.phase!=Failed",
 	}, summarise)
-	t.pods.Subscribe(w.lifetime, func(old, current *tenant) {
+	t.pods.Subscribe(ctx, func(old, current *tenant) {
 		if old != nil && current != nil && old.node == current.node && slices.Equal(old.requests, current.requests) {
 			return
 		}

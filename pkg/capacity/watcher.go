@@ -7,9 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/live"
@@ -25,11 +23,13 @@ type Watcher struct {
 	remote   *remote.Cluster
 	wake     func(after time.Duration)
 
-	probed  bool
-	terms   *remote.Terms
-	nodes   *live.Cache[*corev1.Node] // nil where nodes or pods cannot be read
-	tenants *tenants
-	quotas  map[string]quota // by remote namespace
+	probed    time.Time
+	confined  bool // to namespaces that others have made
+	stopNodes context.CancelFunc
+	terms     *remote.Terms
+	nodes     *live.Cache[*corev1.Node] // nil where nodes or pods cannot be read
+	tenants   *tenants
+	quotas    map[string]quota // by remote namespace
 }
 
 type quota struct {
@@ -44,8 +44,11 @@ func NewWatcher(ctx context.Context, r *remote.Cluster, wake func(after time.Dur
 
 // Facts returns what the offer needs, and starts the watches for that at first use.
 func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (Facts, error) {
-	if err := w.watchNodes(ctx); err != nil {
+	if err := w.probe(ctx); err != nil {
 		return Facts{}, err
+	}
+	if w.terms != nil || w.nodes == nil {
+		w.wake(termsPeriod)
 	}
 	facts := Facts{NodesKnown: w.nodes != nil}
 	if facts.NodesKnown {
@@ -78,33 +81,22 @@ func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (
 	return facts, nil
 }
 
-func (w *Watcher) watchNodes(ctx context.Context) (err error) {
-	if w.probed {
-		return nil
+func (w *Watcher) forgetNodes() {
+	if w.nodes != nil {
+		w.stopNodes()
+		w.nodes, w.tenants = nil, nil
 	}
-	core, one := w.remote.CoreV1(), metav1.ListOptions{Limit: 1}
-	if w.terms, err = remote.ReadTerms(ctx, w.remote.Connection, w.remote.Origin.HomeID); err != nil {
-		return err
-	}
-	_, err = core.Nodes().List(ctx, one)
-	if err == nil {
-		_, err = core.Pods("").List(ctx, one)
-	}
-	if w.probed = apierrors.IsForbidden(err); w.probed {
-		klog.FromContext(ctx).Info("The remote's nodes or pods cannot be read, so capacity comes from quotas", "cause", err)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	w.probed, w.tenants = true, w.watchTenants("")
-	w.nodes = live.Watch(w.lifetime, core.Nodes(), live.Filter{}, trimNode)
-	w.nodes.Subscribe(w.lifetime, func(old, current *corev1.Node) {
+}
+
+func (w *Watcher) watchNodes() {
+	ctx, stop := context.WithCancel(w.lifetime)
+	w.tenants, w.nodes, w.stopNodes = w.watchTenants(ctx, ""), live.Watch(ctx, w.remote.CoreV1().Nodes(), live.Filter{}, trimNode), stop
+	w.nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		same := equality.Semantic.DeepEqual
 		if old == nil || current == nil || !same(old.Labels, current.Labels) || !same(old.Spec, current.Spec) || !same(old.Status, current.Status) {
 			w.wake(churn / 10)
 		}
 	})
-	return nil
 }
 
 func trimNode(node *corev1.Node) {
@@ -119,7 +111,7 @@ func trimNode(node *corev1.Node) {
 func (w *Watcher) quotaLeft(ctx context.Context, namespace string) (corev1.ResourceList, error) {
 	q, ok := w.quotas[namespace]
 	if !ok {
-		q = quota{live.Watch[*corev1.ResourceQuota](w.lifetime, w.remote.CoreV1().ResourceQuotas(namespace), live.Filter{}), w.watchTenants(namespace)}
+		q = quota{live.Watch[*corev1.ResourceQuota](w.lifetime, w.remote.CoreV1().ResourceQuotas(namespace), live.Filter{}), w.watchTenants(w.lifetime, namespace)}
 		q.objects.Subscribe(w.lifetime, func(_, _ *corev1.ResourceQuota) { w.wake(churn) })
 		w.quotas[namespace] = q
 	}

@@ -58,7 +58,7 @@ func (o *options) checkCommand() *cobra.Command {
 		Use:   "check [NAME...]",
 		Short: "Test versions, rights and reachability, and say how to mend what fails",
 		Long: `Checks the home cluster and its peers, or with --remote a cluster that need not be peered yet. It exits 1 on a failure.
-To test the ways between the clusters it briefly runs a pod on each Ready virtual node, or before peering registers a cordoned Node.`,
+To test the ways between the clusters it briefly runs a pod on one Ready node of each peer, or before peering registers a cordoned Node.`,
 		Example:           "  virtual-kubelet check\n  virtual-kubelet check --home home.kubeconfig --remote spare.kubeconfig",
 		ValidArgsFunction: o.completePeers,
 		RunE: func(command *cobra.Command, names []string) error {
@@ -204,6 +204,7 @@ func (c *checker) checkPeer(ctx context.Context, offer *v1alpha1.ResourceOffer, 
 		say(finding{text: "the node is Ready"})
 		node := peer.Nodes[slices.IndexFunc(peer.Nodes, func(node report.Node) bool { return node.Ready })].Name
 		say(c.tryKubelet(ctx, node, "let the API server reach the node's address and port, or start Peerlet with a --node-ip that it can reach"))
+		say(c.tryWebhook(ctx))
 		say(c.tryHomeAPI(ctx, offer, node))
 	}
 }

@@ -89,10 +89,25 @@ func (c *checker) tryKubeletPort(ctx context.Context) finding {
 	return result
 }
 
+// tryWebhook shows the API server a pod that the webhook changes in any namespace, without creating it.
+func (c *checker) tryWebhook(ctx context.Context) finding {
+	pod := c.probePod("")
+	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	pod, err := c.h.CoreV1().Pods(c.namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	switch {
+	case err != nil:
+		return finding{warned, "the webhook could not be tested: " + err.Error(), "allow creating pods in " + c.namespace}
+	case pod.Spec.Affinity == nil && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintKey }):
+		return finding{warned, "the home API server does not reach the webhook, so the namespace label " + v1alpha1.LabelOffload + " has no effect",
+			"start Peerlet with a --webhook-port that the API server can reach"}
+	}
+	return finding{text: "the home API server reaches the webhook"}
+}
+
 // tryHomeAPI offloads a pod that connects to the home API server, as an in-cluster client would.
 func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer, node string) finding {
 	// A namespace that is in use has shown that it may be.
-	namespace := slices.Concat(slices.Sorted(maps.Keys(offer.Status.Namespaces)), slices.Sorted(maps.Keys(offer.Spec.NamespaceMap)), []string{metav1.NamespaceDefault})
+	namespace := slices.Concat(slices.Sorted(maps.Keys(offer.Status.Namespaces)), slices.Sorted(maps.Keys(offer.Spec.NamespaceMap)), offer.Status.Terms.Namespaces, []string{metav1.NamespaceDefault})
 	untested := func(cause string) finding {
 		return finding{warned, "whether offloaded pods reach the home API server could not be tested: " + cause, "see to that, or give an --image that the remote can pull"}
 	}

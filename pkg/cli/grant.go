@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,6 +45,9 @@ the home cluster's own namespaces, and prints its kubeconfig. Run it again to ch
 				return err
 			}
 			if export {
+				if len(g.Namespaces) > 0 {
+					fmt.Fprintln(o.stderr, "Applying this hands over any of these namespaces that exist, with their Secrets:", strings.Join(g.Namespaces, ", "))
+				}
 				objects, err := g.Objects()
 				return cmp.Or(err, grant.Export(o.stdout, objects...))
 			}
@@ -79,11 +83,19 @@ func (o *options) revokeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			homes, err := grant.Homes(ctx, lender)
+			if err != nil {
+				return explain(err)
+			}
 			left, err := grant.Revoke(ctx, lender, g.HomeID)
 			if err != nil {
 				return explain(err)
 			}
-			fmt.Fprintf(o.stderr, "Home cluster %s has no grant here any more.\n", g.HomeID)
+			if slices.Contains(homes, g.HomeID) {
+				fmt.Fprintf(o.stderr, "Revoked the grant of home cluster %s.\n", g.HomeID)
+			} else {
+				fmt.Fprintf(o.stderr, "Nothing was revoked: home cluster %s has no grant here. Those that have one: %s.\n", g.HomeID, cmp.Or(strings.Join(homes, ", "), "none"))
+			}
 			if len(left) > 0 {
 				fmt.Fprintf(o.stdout, "Its namespaces are left, with any pods and data in them. To remove them:\n  kubectl delete namespace %s\n", strings.Join(left, " "))
 			}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +57,7 @@ The process that serves the peer does the work, so a withdrawal goes on if this 
 	flags.BoolVarP(&u.yes, "yes", "y", false, "do not ask, even if pods are running")
 	flags.BoolVar(&u.dryRun, "dry-run", false, "say what would happen, and change nothing")
 	flags.BoolVar(&u.force, "force", false, "if the remote cannot be cleaned, or at the timeout, remove the peer at home only; its pods may run on there")
-	flags.DurationVar(&u.timeout, "timeout", 5*time.Minute, "how long to wait for the withdrawal")
+	flags.DurationVar(&u.timeout, "timeout", 5*time.Minute, "how long to wait for each withdrawal")
 	return command
 }
 
@@ -103,8 +102,7 @@ func (u *unpeering) unpeer(ctx context.Context, offer *v1alpha1.ResourceOffer) e
 	}
 	if peer.Pods > 0 && !u.yes && (u.force || !offer.Withdrawing(time.Now())) {
 		fmt.Fprintf(u.stderr, "Node %s has %d pods, which will be stopped. Go on? [y/N] ", offer.Name, peer.Pods)
-		answer, _ := bufio.NewReader(u.stdin).ReadString('\n') // no answer is no
-		if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
+		if !u.confirmed(ctx) {
 			return errors.New("nothing was changed; answer y, or give --yes")
 		}
 	}
@@ -130,9 +128,24 @@ func (u *unpeering) unpeer(ctx context.Context, offer *v1alpha1.ResourceOffer) e
 	return u.abandon(ctx, last.Get(), obstacle)
 }
 
+func (u *unpeering) confirmed(ctx context.Context) bool {
+	answers := make(chan string, 1)
+	go func() {
+		var answer string
+		_, _ = fmt.Fscanln(u.stdin, &answer) // no answer is no
+		answers <- strings.ToLower(answer)
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // await waits for the offer to go, and otherwise returns what holds it.
 func (u *unpeering) await(ctx context.Context, name string) (obstacle string, err error) {
-	waiting := progress{to: u.stderr}
+	waiting, terminating := progress{to: u.stderr}, func(pod report.Stuck) bool { return pod.Reason == "Terminating" }
 	for deadline := time.Now().Add(u.timeout); ; {
 		peer, err := u.watcher.Peer(ctx, name)
 		if err != nil || peer == nil {
@@ -141,6 +154,9 @@ func (u *unpeering) await(ctx context.Context, name string) (obstacle string, er
 		switch obstacle = "cleaning the remote cluster"; {
 		case peer.Unreachable:
 			obstacle = peer.Message
+		case slices.ContainsFunc(peer.Stuck, terminating):
+			pod := peer.Stuck[slices.IndexFunc(peer.Stuck, terminating)]
+			obstacle = fmt.Sprintf("%d pods are left, among them %s/%s: %s", peer.Pods, pod.Namespace, pod.Name, pod.Message)
 		case peer.Pods > 0:
 			obstacle = fmt.Sprintf("%d pods are left, which are stopping or held by a disruption budget", peer.Pods)
 		}

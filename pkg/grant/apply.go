@@ -203,3 +203,15 @@ func Revoke(ctx context.Context, lender *cluster.Connection, homeID string) (lef
 	}
 	return left, remove(ctx, lender, g.policies()...)
 }
+
+// Homes returns the ids of the home clusters that have a grant.
+func Homes(ctx context.Context, lender *cluster.Connection) (ids []string, err error) {
+	accounts, err := lender.CoreV1().ServiceAccounts(remote.GrantNamespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelHomeCluster})
+	if err != nil {
+		return nil, err
+	}
+	for _, account := range accounts.Items {
+		ids = append(ids, account.Labels[v1alpha1.LabelHomeCluster])
+	}
+	return ids, nil
+}

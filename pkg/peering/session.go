@@ -89,12 +89,14 @@ func (s *session) awaitKubeconfig(ctx context.Context) error {
 	return errRestart
 }
 
-// awaitAbandonment ends the session if the offer is removed by force while the remote cannot be cleaned.
+// awaitAbandonment ends the session if the offer is removed by force. Whoever did that removes the rest at home.
 func (s *session) awaitAbandonment(ctx context.Context) error {
 	var abandoned live.Value[bool]
-	check := func() { abandoned.Set(s.Node.Home.Offer(s.Node.NodeName) == nil && s.remote.Health.Get() != nil) }
-	s.remote.Health.Follow(ctx, check)
-	s.Node.Home.Offers().Follow(ctx, s.Node.NodeName, func(_, _ *v1alpha1.ResourceOffer) { check() })
+	s.Node.Home.Offers().Follow(ctx, s.Node.NodeName, func(_, offer *v1alpha1.ResourceOffer) {
+		if offer == nil || offer.UID != s.offer {
+			abandoned.Set(true)
+		}
+	})
 	if abandoned.Await(ctx, func(abandoned bool) bool { return abandoned }) {
 		return errRestart
 	}

@@ -56,7 +56,7 @@ func (s *session) keepStatus(ctx context.Context) {
 		if found.fault == nil {
 			var facts capacity.Facts
 			if facts, found.err = watcher.Facts(ctx, &offer.Spec); found.err == nil {
-				found.groups = s.groups(offer, facts, watcher, loop)
+				found.groups, found.terms = s.groups(offer, facts, watcher, loop), watcher.Terms(&offer.Spec)
 			}
 			if found.err == nil && len(offer.Spec.GroupBy) > 0 && !facts.NodesKnown {
 				found.note = "; groupBy has no effect, since the remote's nodes cannot be read"
@@ -96,6 +96,7 @@ type findings struct {
 	fault, refused *cluster.Fault
 	// groups is nil if there is a fault or err, and the last known capacity then stands.
 	groups []v1alpha1.Group
+	terms  v1alpha1.Terms
 	err    error
 	note   string
 }
@@ -126,7 +127,7 @@ func (f findings) apply(offer *v1alpha1.ResourceOffer) {
 		meta.SetStatusCondition(&offer.Status.Conditions, condition)
 	}
 	if f.groups != nil {
-		offer.Status.Groups = f.groups
+		offer.Status.Groups, offer.Status.Terms = f.groups, f.terms
 	}
 	unready, credentials := f.fault, f.fault
 	if credentials != nil && credentials.Reason == cluster.Unreachable {

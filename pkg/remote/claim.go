@@ -128,7 +128,7 @@ func (c *Cluster) claim(ctx context.Context, offer *v1alpha1.ResourceOffer, home
 	if err != nil {
 		return nil, err
 	}
-	level := terms.level(offer.Spec.PodSecurity)
+	level := terms.Level(offer.Spec.PodSecurity)
 	namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case terms != nil && len(terms.Namespaces) > 0 && !slices.Contains(terms.Namespaces, name):

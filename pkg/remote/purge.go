@@ -60,7 +60,7 @@ func (c *Cluster) Purge(ctx context.Context) ([]string, error) {
 }
 
 // clear removes our objects from a namespace. It removes the namespace too if its suffixed name shows that nobody else
-// has a use for it, and it holds no data. It reports whether a namespace that we made stays.
+// has a use for it, and it holds no data. It reports whether a namespace or volume that we made stays.
 func (c *Cluster) clear(ctx context.Context, home, name string) (kept bool, err error) {
 	ours := metav1.ListOptions{LabelSelector: c.selector(home)}
 	// A mapped namespace that we were never let into holds nothing of ours.
@@ -78,6 +78,9 @@ func (c *Cluster) clear(ctx context.Context, home, name string) (kept bool, err 
 		}
 	}
 
+	if _, claims, err := c.contents(ctx, home, name); claims || err != nil && !apierrors.IsForbidden(err) {
+		return claims, err
+	}
 	namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):

@@ -66,8 +66,8 @@ func (t *Terms) ResourceQuota(namespace string) *corev1.ResourceQuota {
 	return &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: GrantedName}, Spec: corev1.ResourceQuotaSpec{Hard: t.Quota}}
 }
 
-// level returns the stricter of the offer's Pod Security level and the grant's. The receiver may be nil.
-func (t *Terms) level(offered string) string {
+// Level returns the stricter of the offer's Pod Security level and the grant's. The receiver may be nil.
+func (t *Terms) Level(offered string) string {
 	if t != nil && (t.PodSecurity == "restricted" || offered == "privileged") {
 		return t.PodSecurity
 	}

@@ -77,7 +77,7 @@ func homeVolume(claim *corev1.PersistentVolumeClaim, r record, node string, poli
 		return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}
 	}
 	where := []corev1.NodeSelectorRequirement{in(v1alpha1.LabelPeering, r.peering)}
-	if node != r.peering {
+	if node != r.peering && !r.borrowed { // where the lender's volume is, only the user knows
 		// The remote volume may be tied to the group's zone or host. The ungrouped node covers every group.
 		where = append(where, in(corev1.LabelHostname, node, r.peering))
 	}

@@ -3,15 +3,11 @@ package webhook
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
-	"peerlet.dev/peerlet/pkg/podreflector"
-	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
@@ -19,7 +15,9 @@ import (
 type facts struct {
 	namespace *corev1.Namespace
 	peers     []peer
-	services  []*corev1.Service
+	// services are the namespace's, and service finds one of any namespace.
+	services []*corev1.Service
+	service  func(namespace, name string) *corev1.Service
 	// remoteClaim reports whether the named claim's data is, or will be, in a remote cluster.
 	remoteClaim func(name string) bool
 	remoteClass func(name string) bool
@@ -77,65 +75,6 @@ func place(pod *corev1.Pod, f facts) {
 func (f facts) remoteVolume(volume corev1.Volume) bool {
 	return volume.PersistentVolumeClaim != nil && f.remoteClaim(volume.PersistentVolumeClaim.ClaimName) ||
 		volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil && f.remoteClass(*cmp.Or(volume.Ephemeral.VolumeClaimTemplate.Spec.StorageClassName, new("")))
-}
-
-// portable reports whether a pod without remote volumes would be the same pod on some virtual node.
-func (f facts) portable(pod *corev1.Pod) bool {
-	spec := &pod.Spec
-	if slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
-		return v.HostPath != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil
-	}) {
-		return false
-	}
-	return !spec.HostNetwork && !spec.HostPID && !spec.HostIPC && podreflector.Refusal(pod, f.namespace, &v1alpha1.ResourceOfferSpec{}) == "" &&
-		(len(f.peers) > 0 || !f.needsNetwork(pod))
-}
-
-// barred names the peerings that would refuse the pod or cut it off.
-func (f facts) barred(pod *corev1.Pod) (names []string) {
-	needsNetwork, privileged := f.needsNetwork(pod), needsPrivileges(pod)
-	for _, p := range f.peers {
-		if needsNetwork && !p.network || privileged && p.offer.Spec.PodSecurity != "privileged" || podreflector.Refusal(pod, f.namespace, &p.offer.Spec) != "" {
-			names = append(names, p.offer.Name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-var word = regexp.MustCompile(`[a-z][-a-z0-9]*`)
-
-// needsNetwork reports whether a Service of the namespace selects the pod, or the pod's spec seems to name one.
-func (f facts) needsNetwork(pod *corev1.Pod) bool {
-	words := map[string]bool{}
-	for c := range reflector.Containers(&pod.Spec) {
-		texts := slices.Concat(c.Command, c.Args)
-		for _, env := range c.Env {
-			texts = append(texts, env.Value)
-		}
-		for _, text := range texts {
-			for _, found := range word.FindAllString(text, -1) {
-				words[found] = true
-			}
-		}
-	}
-	return slices.ContainsFunc(f.services, func(service *corev1.Service) bool {
-		selector := service.Spec.Selector
-		return len(selector) > 0 && (words[service.Name] || labels.ValidatedSetSelector(selector).Matches(labels.Set(pod.Labels)))
-	})
-}
-
-// needsPrivileges knows the commonest ways to fall short of the baseline Pod Security level.
-func needsPrivileges(pod *corev1.Pod) bool {
-	for c := range reflector.Containers(&pod.Spec) {
-		security := cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
-		added := cmp.Or(security.Capabilities, &corev1.Capabilities{}).Add
-		if security.Privileged != nil && *security.Privileged || slices.ContainsFunc(added, func(c corev1.Capability) bool { return c != "NET_BIND_SERVICE" }) ||
-			slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 }) {
-			return true
-		}
-	}
-	return false
 }
 
 func nodeAffinity(pod *corev1.Pod) *corev1.NodeAffinity {

@@ -27,6 +27,9 @@ var _ = Describe("a new pod", func() {
 			pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
 		}
 	}
+	calling := func(url string) change {
+		return func(pod *corev1.Pod) { pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "URL", Value: url}} }
+	}
 	both := func(a, b change) change { return func(pod *corev1.Pod) { a(pod); b(pod) } }
 
 	// The peer "routed" has a pod network, and "plain" has none.
@@ -34,10 +37,13 @@ var _ = Describe("a new pod", func() {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main"}}}}
 		change(pod)
 		offer := func(name string) *v1alpha1.ResourceOffer {
-			return &v1alpha1.ResourceOffer{ObjectMeta: metav1.ObjectMeta{Name: name}}
+			return &v1alpha1.ResourceOffer{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.ResourceOfferSpec{PodSecurity: "baseline"}}
 		}
 		place(pod, facts{
-			namespace:   &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1alpha1.LabelOffload: policy}}},
+			service: func(namespace, name string) *corev1.Service {
+				return map[string]*corev1.Service{"shop/db": {}, "data/cache": {}, "default/kubernetes": {}}[namespace+"/"+name]
+			},
+			namespace:   &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop", Labels: map[string]string{v1alpha1.LabelOffload: policy}}},
 			peers:       []peer{{offer("plain"), false}, {offer("routed"), true}},
 			services:    []*corev1.Service{{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "db"}}}},
 			remoteClaim: func(name string) bool { return name == "remote" },
@@ -64,9 +70,9 @@ var _ = Describe("a new pod", func() {
 		Entry("anywhere under burst", "burst", plain, "home", "plain", "routed"),
 		Entry("only remotely under always", "always", served, "plain", "routed"),
 		Entry("where there is a network if behind a Service", "allow", served, "home", "routed"),
-		Entry("where there is a network if it names a Service", "burst", func(pod *corev1.Pod) {
-			pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "URL", Value: "postgres://db.shop:5432"}}
-		}, "home", "routed"),
+		Entry("at home if it names a Service, whose copy would not lead home", "burst", calling("postgres://db:5432"), "home"),
+		Entry("at home if it names a Service of another namespace", "allow", calling("cache.data.svc.cluster.local"), "home"),
+		Entry("anywhere if it names only the API server and strangers", "allow", calling("kubernetes.default cache.example.com"), "home", "plain", "routed"),
 		Entry("anywhere if it asks, though behind a Service", "allow", both(served, asking), "home", "plain", "routed"),
 		Entry("at home with a home volume", "allow", claim("local"), "home"),
 		Entry("at home with a home volume, though it tolerates everything", "burst", both(claim("local"), blanket), "home"),
@@ -75,5 +81,18 @@ var _ = Describe("a new pod", func() {
 		Entry("at home if the remote's Pod Security would refuse it", "allow", func(pod *corev1.Pod) {
 			pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
 		}, "home"),
+	)
+
+	DescribeTable("with only a CPU request is admitted", func(terms v1alpha1.Terms, want bool) {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: {}}}}}}}
+		asking(pod)
+		offer := &v1alpha1.ResourceOffer{Spec: v1alpha1.ResourceOfferSpec{PodSecurity: "baseline"}, Status: v1alpha1.ResourceOfferStatus{Terms: terms}}
+		Expect(facts{namespace: &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}}.admits(offer, pod)).To(Equal(want))
+	},
+		Entry("by terms that it meets", v1alpha1.Terms{Namespaces: []string{"shop"}, Required: []string{"requests.cpu"}}, true),
+		Entry("not outside the granted namespaces", v1alpha1.Terms{Namespaces: []string{"batch"}}, false),
+		Entry("not under a quota on memory", v1alpha1.Terms{Required: []string{"requests.memory"}}, false),
+		Entry("not under a quota on limits", v1alpha1.Terms{Required: []string{"limits.cpu"}}, false),
+		Entry("not at the restricted level", v1alpha1.Terms{PodSecurity: "restricted"}, false),
 	)
 })

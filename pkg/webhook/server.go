@@ -115,7 +115,7 @@ func gather(ctx context.Context, h *home.Cluster, name string) (f facts, err err
 	for _, offer := range h.Offers().All() {
 		f.peers = append(f.peers, peer{offer, h.Tunnel(offer.Name) != nil})
 	}
-	f.services = h.Services().In(name)
+	f.services, f.service = h.Services().In(name), h.Services().Get
 	f.remoteClass = func(class string) bool { return storage.Ours(h, class) }
 	f.remoteClaim = func(claimName string) bool {
 		claim, err := h.Claims().Get(name, claimName), error(nil)

@@ -155,6 +155,9 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 		Entry("a projected token", podWith+"volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: t}}]}}]}", "no credentials",
 			podWith+"volumes: [{name: v, projected: {sources: [{secret: {name: s}}]}}]}"),
 		Entry("a host path", podWith+"volumes: [{name: v, hostPath: {path: /tmp}}]}", "PodSecurity", podWith+"volumes: [{name: v, emptyDir: {}}]}"),
+		Entry("an NFS share", podWith+"volumes: [{name: v, nfs: {server: files.invalid, path: /}}]}", "this cluster's storage", podWith+"volumes: [{name: v, emptyDir: {}}]}"),
+		Entry("an ephemeral volume", podWith+"volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {volumeName: v, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}}}]}",
+			"this cluster's storage", podWith+"volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]}"),
 		Entry("a node name", podWith+"nodeName: $node}", "scheduler", podWith+"nodeSelector: {kubernetes.io/hostname: $node}}"),
 		Entry("a system priority", podWith+"priorityClassName: system-node-critical}", "system priority", plainPod),
 		Entry("a claim on a chosen volume", claim+"volumeName: v}", "may not pick", claim+"}"),
@@ -240,6 +243,7 @@ var _ = Describe("Under a grant with a quota", Serial, func() {
 		DeferCleanup(remote.kubectl, "delete --wait=false namespace "+name)
 		s.node = peer("--remote-namespace", s.namespace+"="+name).node
 		holdsOnePod(s)
+		Expect(kit.Must(home.API().Offers.Get(ctx, s.node, metav1.GetOptions{})).Status.Terms.Namespaces).To(ConsistOf(s.namespace, name))
 		unlisted := on(s.node)
 		unlisted.submit("p", bound)
 		unlisted.describes("pod p", "the lender grants only "+name)

@@ -543,6 +543,27 @@ spec:
                 description: RemoteClusterID is the UID of the remote's kube-system,
                   or "unreadable". Credentials for another cluster are refused.
                 type: string
+              terms:
+                description: Terms are what the remote is known to ask of pods. A
+                  pod that falls short stays home under allow and burst.
+                properties:
+                  namespaces:
+                    description: Namespaces, if any, are the only home namespaces
+                      that have a place there.
+                    items:
+                      type: string
+                    type: array
+                  podSecurity:
+                    description: 'PodSecurity is the level in force: the offer''s,
+                      or the grant''s if that is stricter.'
+                    type: string
+                  required:
+                    description: Required lists what a quota makes every container
+                      state, such as requests.cpu.
+                    items:
+                      type: string
+                    type: array
+                type: object
             type: object
         type: object
         x-kubernetes-validations:

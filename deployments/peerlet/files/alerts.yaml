@@ -1,6 +1,12 @@
 groups:
   - name: peerlet
     rules:
+      - alert: PeerletDown
+        expr: absent(up{container="peerlet"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Peerlet runs, so every virtual node is about to turn NotReady.
       - alert: PeerletPeeringNotServed
         expr: max by (peering) (peerlet_leader) == 0
         for: 1m

@@ -229,10 +229,23 @@ type ResourceOfferStatus struct {
 	// Namespaces gives the remote namespace of each home namespace that has had offloaded pods.
 	Namespaces map[string]string `json:"namespaces,omitempty"`
 
+	// Terms are what the remote is known to ask of pods. A pod that falls short stays home under allow and burst.
+	Terms Terms `json:"terms,omitzero"`
+
 	// Groups has what is on offer now, for each virtual node.
 	// +listType=map
 	// +listMapKey=name
 	Groups []Group `json:"groups,omitempty"`
+}
+
+// Terms are what the lender's grant, rights and quotas ask.
+type Terms struct {
+	// Namespaces, if any, are the only home namespaces that have a place there.
+	Namespaces []string `json:"namespaces,omitempty"`
+	// PodSecurity is the level in force: the offer's, or the grant's if that is stricter.
+	PodSecurity string `json:"podSecurity,omitempty"`
+	// Required lists what a quota makes every container state, such as requests.cpu.
+	Required []string `json:"required,omitempty"`
 }
 
 // Group is the remote nodes behind one virtual node.
