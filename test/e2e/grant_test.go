@@ -194,6 +194,7 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 			Expect(b.granted()).To(BeEmpty())
 		}
 		Eventually(b.attempt).WithArguments("get pods").Should(MatchError(MatchRegexp("logged in|provide credentials")))
+		Expect(asLender("revoke --home-id " + b.id).CombinedOutput()).To(ContainSubstring("Nothing was revoked"))
 	})
 })
 
