@@ -33,6 +33,7 @@ verify: ## Fail if generated files or go.mod are out of date
 
 lint: ## Run golangci-lint
 	go tool -modfile=tools/lint/go.mod golangci-lint run ./...
+	cd tools && go tool -modfile=lint/go.mod golangci-lint run ./...
 
 test: test-unit test-integration test-e2e test-chaos ## Run all the suites
 

@@ -95,13 +95,13 @@ func (u *unpeering) unpeer(ctx context.Context, offer *v1alpha1.ResourceOffer) e
 		return err
 	}
 	if u.dryRun {
-		fmt.Fprintf(u.stdout, "Would evict %d pods, clean these remote namespaces: [%s], and delete node %s and its offer.\n",
+		fmt.Fprintf(u.stdout, "Would evict %d pods, clean these remote namespaces: [%s], and delete the nodes and the offer of peer %s.\n",
 			peer.Pods, strings.Join(slices.Sorted(maps.Values(offer.Status.Namespaces)), " "), offer.Name)
 		u.listPods(offer.Name)
 		return nil
 	}
 	if peer.Pods > 0 && !u.yes && (u.force || !offer.Withdrawing(time.Now())) {
-		fmt.Fprintf(u.stderr, "Node %s has %d pods, which will be stopped. Go on? [y/N] ", offer.Name, peer.Pods)
+		fmt.Fprintf(u.stderr, "Peer %s has %d pods, which will be stopped. Go on? [y/N] ", offer.Name, peer.Pods)
 		if !u.confirmed(ctx) {
 			return errors.New("nothing was changed; answer y, or give --yes")
 		}

@@ -71,7 +71,7 @@ func (w *Webhook) Register(ctx context.Context, h *home.Cluster) {
 		}
 		switch present := registered.Get("", name).DeepCopy(); {
 		case trusts(present):
-		case w.Service == "" && present != nil && (len(present.Webhooks) == 0 || present.Webhooks[0].ClientConfig.Service != nil):
+		case w.Service == "" && present != nil && present.Labels["app.kubernetes.io/name"] == "peerlet":
 			// The chart's replicas serve it.
 		case present != nil:
 			present.Webhooks = w.webhooks(w.bundle(certificate, present))

@@ -117,7 +117,7 @@ var _ = Describe("The commands", func() {
 		Expect(fails(i.program("status nobody"))).To(ContainSubstring(`no peer "nobody"`))
 
 		findings := succeeds(i.program("check"))
-		Expect(findings).To(MatchRegexp(`ok .*reaches the kubelet API\nok .*pods reach the home API server`))
+		Expect(findings).To(MatchRegexp(`ok .*reaches the kubelet API\nok .*reaches the webhook\nok .*pods reach the home API server`))
 		mend := regexp.MustCompile(`mend: (kubectl .* --namespace ` + s.namespace + ` patch daemonset agent .*)`).FindStringSubmatch(findings)
 		Expect(mend).NotTo(BeNil(), findings)
 		succeeds(exec.Command("sh", "-c", mend[1]))

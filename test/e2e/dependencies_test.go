@@ -47,15 +47,15 @@ var _ = DescribeTableSubtree("A pod that refers to", func(kind, creation, volume
 		put(s, "late")
 		return lines(why, s.next("p", "echo $K", ""))
 	})
-	Same("gets an immutable one that was created again", "one two", func(s scope) string {
-		var seen []string
+	// Not a comparison: a kubelet goes on serving the old one until it has cleaned up after the first pod.
+	It("gets an immutable one that was created again", func() {
+		s := on(virtualNode)
 		for _, value := range []string{"one", "two"} {
 			put(s, value)
 			s.kubectl("patch "+kind+" data --patch", "immutable: true")
-			seen = append(seen, s.run(value, "cat /v/k", mounted))
+			Expect(s.run(value, "cat /v/k", mounted)).To(Equal(value))
 			s.kubectl("delete pod/" + value + " " + kind + "/data")
 		}
-		return strings.Join(seen, " ")
 	})
 
 	It("has a copy that is repaired, and goes with the last such pod", func() {

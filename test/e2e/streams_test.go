@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -64,7 +65,9 @@ var _ = Describe("kubectl logs", func() {
 	})
 	Same("takes --container, --all-containers and --prefix", "a\n[pod/p/init] a\n[pod/p/main] b", func(s scope) string {
 		s.run("p", "echo b >&2", initContainer("init", "echo a", ""))
-		return lines(s.kubectl("logs p --container init"), s.kubectl("logs p --all-containers --prefix"))
+		all := strings.Split(s.kubectl("logs p --all-containers --prefix"), "\n")
+		slices.Sort(all) // kubectl takes the containers in no order
+		return lines(s.kubectl("logs p --container init"), lines(all...))
 	})
 	Same("says why there is no log", `Error from server (BadRequest): previous terminated container "main" in pod "p" not found`+"\n|1", func(s scope) string {
 		s.start("p")

@@ -56,7 +56,9 @@ var _ = Describe("A peering", func() {
 
 	It("on the command line leaves the chart's webhook alone", func() {
 		p := newPeer(peer{})
-		charts := create(p.home.AdmissionregistrationV1().MutatingWebhookConfigurations(), &admissionv1.MutatingWebhookConfiguration{ObjectMeta: named(home.WebhookName(p.system))})
+		charts := create(p.home.AdmissionregistrationV1().MutatingWebhookConfigurations(), &admissionv1.MutatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: home.WebhookName(p.system), Labels: map[string]string{"app.kubernetes.io/name": "peerlet"}},
+		})
 		DeferCleanup(charts.delete)
 		session := p.command()
 		object(p.home.CoordinationV1().Leases(p.system), "webhook.peerlet.dev").await()

@@ -12,3 +12,5 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: {{ .Release.Namespace }}.peerlet.dev
+  labels:
+    {{- include "peerlet.selector" . | nindent 4 }}
