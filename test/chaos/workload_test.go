@@ -33,10 +33,17 @@ func works(length time.Duration) func(*corev1.Pod) {
 }
 
 func job(name, node string, size int32, changes ...func(*corev1.Pod)) *batchv1.Job {
-	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
+	made := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
 		Completions: &size, Parallelism: &size, CompletionMode: new(batchv1.IndexedCompletion), BackoffLimit: new(int32(1000)),
 		Template: template(name, node, append([]func(*corev1.Pod){kit.Once}, changes...)...),
 	}}
+	// The Job controller doubles its pause with each failed pod, up to ten minutes, and one fault can fail many at once.
+	if made.Spec.Template.Spec.RestartPolicy == corev1.RestartPolicyNever {
+		made.Spec.BackoffLimitPerIndex = new(int32(100))
+	} else {
+		made.Spec.Parallelism = new(min(size, 2))
+	}
+	return made
 }
 
 func deployment(name, node string, size int32, changes ...func(*corev1.Pod)) *appsv1.Deployment {
