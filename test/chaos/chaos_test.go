@@ -65,19 +65,19 @@ var _ = Describe("Peerlet", Ordered, ContinueOnFailure, func() {
 		}),
 	)
 
+	outages := func() {
+		DescribeTable("lets a Deployment fail over and keeps a Job's pod when the eviction timeout is outlasted",
+			func(ctx SpecContext, o **outage) { (*o).outlast(ctx) },
+			Entry("by a cut remote", &cut),
+			Entry("by a stopped process", &frozen),
+		)
+	}
+	// Kubernetes gives up an eviction that falls into a restart of the API server, so only the long wait overlaps the faults.
+	if *toleration != defaultToleration {
+		outages()
+	}
 	It("kills, doubles and leaves behind nothing while workloads churn under random faults", func(ctx SpecContext) { churn(ctx, pair) })
-
-	DescribeTable("lets a Deployment fail over and keeps a Job's pod when the eviction timeout is outlasted",
-		func(ctx SpecContext, o **outage) { (*o).outlast(ctx) },
-		Entry("by a cut remote", &cut),
-		Entry("by a stopped process", &frozen),
-	)
+	if *toleration == defaultToleration {
+		outages()
+	}
 })
-
-// double starts a second copy of a home pod, without the labels by which the program would find and remove it.
-func double(ctx context.Context, pod *corev1.Pod) {
-	create(ctx, remote.CoreV1().Pods(pod.Namespace).Create, kit.Pod(pod.Namespace, "double", "", func(second *corev1.Pod) {
-		second.Labels, second.Annotations = pod.Labels, map[string]string{v1alpha1.AnnotationHomeUID: string(pod.UID)}
-		second.Spec.RestartPolicy = pod.Spec.RestartPolicy
-	}))
-}
