@@ -81,3 +81,11 @@ var _ = Describe("Peerlet", Ordered, ContinueOnFailure, func() {
 		outages()
 	}
 })
+
+// double starts a second copy of a home pod, without the labels by which the program would find and remove it.
+func double(ctx context.Context, pod *corev1.Pod) {
+	create(ctx, remote.CoreV1().Pods(pod.Namespace).Create, kit.Pod(pod.Namespace, "double", "", func(second *corev1.Pod) {
+		second.Labels, second.Annotations = pod.Labels, map[string]string{v1alpha1.AnnotationHomeUID: string(pod.UID)}
+		second.Spec.RestartPolicy = pod.Spec.RestartPolicy
+	}))
+}
