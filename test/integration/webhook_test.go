@@ -169,6 +169,7 @@ var _ = Describe("The webhook", Ordered, ContinueOnFailure, func() {
 		p.setPolicy(v1alpha1.OffloadAlways)
 		p.awaitPlaces("away")
 		process.Signal(syscall.SIGSTOP)
+		p.awaitPlaces("home") // a signal takes a moment to stop every thread
 		within(3*time.Second, "a pod while the webhook hangs", func() { Expect(p.admitted().Spec.Affinity).To(BeNil()) })
 		process.Kill().Wait(patience)
 		Expect(p.admitted().Spec.Affinity).To(BeNil())
