@@ -48,3 +48,6 @@ func (o Origin) Suffixed(home string) string {
 	}
 	return home + "-" + o.ID()[:length]
 }
+
+// TunnelNamespace names the remote namespace for the parts of a home cluster's tunnels.
+func TunnelNamespace(homeID string) string { return "peerlet-tunnel-" + Digest(homeID)[:8] }

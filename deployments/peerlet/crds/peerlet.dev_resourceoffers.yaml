@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     controller-gen.kubebuilder.io/version: v0.22.0
-    peerlet.dev/revision: "1"
+    peerlet.dev/revision: "2"
   name: resourceoffers.peerlet.dev
 spec:
   group: peerlet.dev
@@ -93,6 +93,14 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration such as 30s or 5m
                   rule: duration(self) >= duration('1s')
+              ingressClassMap:
+                additionalProperties:
+                  type: string
+                description: IngressClassMap names the remote class for the class
+                  of a published Ingress. Without an entry, the remote's default is
+                  used.
+                maxProperties: 64
+                type: object
               kubeconfigSecret:
                 description: |-
                   KubeconfigSecret holds the remote cluster's kubeconfig, in the offer's namespace. A process started without
@@ -122,6 +130,13 @@ spec:
                 x-kubernetes-validations:
                 - message: keys must be label names
                   rule: self.all(k, k.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+              loadBalancerClassMap:
+                additionalProperties:
+                  type: string
+                description: LoadBalancerClassMap is the same for the loadBalancerClass
+                  of a published Service.
+                maxProperties: 64
+                type: object
               namespaceMap:
                 additionalProperties:
                   description: NamespaceName is the name of a namespace.
@@ -564,6 +579,10 @@ spec:
                       type: string
                     type: array
                 type: object
+              tunnelParts:
+                description: TunnelParts is true from before the parts of a tunnel
+                  are deployed until the last of them is removed.
+                type: boolean
             type: object
         type: object
         x-kubernetes-validations:

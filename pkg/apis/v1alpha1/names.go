@@ -46,11 +46,21 @@ const (
 	// AnnotationExpose set to "true" on a home Service keeps its NodePort or LoadBalancer type remotely.
 	AnnotationExpose = Prefix + "expose"
 
+	// LabelJoined, set to "true", marks a remote Service that also leads to home's pods, and the EndpointSlices that list those.
+	LabelJoined = Prefix + "joined"
+	// AnnotationTunnelDNS, set to "true", marks a remote pod that resolves names through the tunnel's name server.
+	AnnotationTunnelDNS = Prefix + "tunnel-dns"
+	// LabelTunnelPart is gateway, agent or dns on the pods of a tunnel, which also have LabelOrigin.
+	LabelTunnelPart = Prefix + "tunnel-part"
+
 	// PodOffloaded is the home pod condition that is True once the remote cluster has accepted the pod.
 	PodOffloaded = Prefix + "Offloaded"
 	// ReasonRefused is its reason, and the pod's, while Peerlet will not offload the pod.
 	ReasonRefused = "OffloadRefused"
 )
+
+// TunnelDNSPort is where the pods of the tunnel's name server listen, behind port 53 of its Service.
+const TunnelDNSPort = 5353
 
 // OffloadPolicies returns the values of LabelOffload.
 func OffloadPolicies() []string { return []string{OffloadAllow, OffloadBurst, OffloadAlways} }

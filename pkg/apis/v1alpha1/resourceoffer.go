@@ -14,7 +14,7 @@ import (
 // ResourceOffer is a peering: one remote cluster, and the share of it that appears as a node of this cluster.
 //
 // +kubebuilder:object:root=true
-// +kubebuilder:metadata:annotations="peerlet.dev/revision=1"
+// +kubebuilder:metadata:annotations="peerlet.dev/revision=2"
 // +kubebuilder:resource:shortName=offer;offers,categories=peerlet
 // +kubebuilder:subresource:status
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="the name is also a label value, so at most 63 characters"
@@ -70,6 +70,14 @@ type ResourceOfferSpec struct {
 	// StorageClassMap names the remote class for a home class of Peerlet's. Without an entry, the remote's default is used.
 	// +kubebuilder:validation:MaxProperties=64
 	StorageClassMap map[string]string `json:"storageClassMap,omitempty"`
+
+	// IngressClassMap names the remote class for the class of a published Ingress. Without an entry, the remote's default is used.
+	// +kubebuilder:validation:MaxProperties=64
+	IngressClassMap map[string]string `json:"ingressClassMap,omitempty"`
+
+	// LoadBalancerClassMap is the same for the loadBalancerClass of a published Service.
+	// +kubebuilder:validation:MaxProperties=64
+	LoadBalancerClassMap map[string]string `json:"loadBalancerClassMap,omitempty"`
 
 	// Labels go on the virtual node.
 	Labels Labels `json:"labels,omitempty"`
@@ -228,6 +236,9 @@ type ResourceOfferStatus struct {
 
 	// Namespaces gives the remote namespace of each home namespace that has had offloaded pods.
 	Namespaces map[string]string `json:"namespaces,omitempty"`
+
+	// TunnelParts is true from before the parts of a tunnel are deployed until the last of them is removed.
+	TunnelParts bool `json:"tunnelParts,omitempty"`
 
 	// Terms are what the remote is known to ask of pods. A pod that falls short stays home under allow and burst.
 	Terms Terms `json:"terms,omitzero"`
