@@ -9,6 +9,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,6 +47,8 @@ type Cluster struct {
 	Claims     func() *live.Cache[*corev1.PersistentVolumeClaim]
 	Volumes    func() *live.Cache[*corev1.PersistentVolume]
 	Classes    func() *live.Cache[*storagev1.StorageClass]
+	// Slices holds the EndpointSlices, whose endpoints have only their addresses, conditions and nodes.
+	Slices func() *live.Cache[*discoveryv1.EndpointSlice]
 	// Bursting is true while some namespace has the offload policy burst.
 	Bursting func() *live.Value[bool]
 	// ConfigMaps and Secrets tell of changes and hold no content.
@@ -94,6 +97,13 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 	h.Claims = live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(""), live.Filter{})
 	h.Volumes = live.Lazy[*corev1.PersistentVolume](ctx, core.PersistentVolumes(), live.Filter{Labels: v1alpha1.LabelPeering})
 	h.Classes = live.Lazy[*storagev1.StorageClass](ctx, h.StorageV1().StorageClasses(), live.Filter{})
+	h.Slices = sync.OnceValue(func() *live.Cache[*discoveryv1.EndpointSlice] {
+		return live.Watch(ctx, h.DiscoveryV1().EndpointSlices(""), live.Filter{}, func(slice *discoveryv1.EndpointSlice) {
+			for i, e := range slice.Endpoints {
+				slice.Endpoints[i] = discoveryv1.Endpoint{Addresses: e.Addresses, Conditions: e.Conditions, NodeName: e.NodeName}
+			}
+		})
+	})
 	h.Bursting = sync.OnceValue(func() *live.Value[bool] { return h.followBursting(ctx) })
 	h.ConfigMaps, h.Secrets = stamps("configmaps"), stamps("secrets")
 	h.Authentication = live.Lazy[*corev1.ConfigMap](ctx, core.ConfigMaps(metav1.NamespaceSystem), live.Named(AuthenticationConfigMap))

@@ -33,7 +33,7 @@ func Rights(namespace string, creates bool) []cluster.Right {
 		{Verbs: "list watch update", Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations", Name: WebhookName(namespace)},
 		{Verbs: "create", Resource: "serviceaccounts/token"},
 		{Verbs: "create patch", Resource: "events"},
-		{Verbs: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault, Name: "kubernetes"},
+		{Verbs: read, Group: "discovery.k8s.io", Resource: "endpointslices"},
 		{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: metav1.NamespaceSystem, Name: "kindnet"},
 		{Verbs: "get", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions", Name: "resourceoffers.peerlet.dev"},
 		{Verbs: "create", Group: "authentication.k8s.io", Resource: "tokenreviews"},

@@ -118,6 +118,9 @@ func (j *job) prepare(ctx context.Context, offer *v1alpha1.ResourceOffer) (twin 
 	} else if len(offer.Spec.GroupBy) > 0 {
 		return nil, "", errors.New("the offer's groups are not worked out yet")
 	}
+	if to.dns, err = nameServer(j.home, j.Home.Tunnel(j.peering())); err != nil {
+		return nil, "", err
+	}
 	if to.claims, refusal, err = storage.Resolve(ctx, j.Home, j.Remote, j.n, j.home); err != nil || refusal != "" {
 		return nil, refusal, err
 	}

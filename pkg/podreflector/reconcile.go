@@ -229,6 +229,5 @@ func (j *job) write(ctx context.Context, pod *corev1.Pod) error {
 }
 
 func (j *job) view() view {
-	tunnel := j.Home.Tunnel(j.peering())
-	return view{nodeIP: j.NodeIP, network: tunnel != nil, networkDown: tunnel.Down(), now: metav1.Now().Rfc3339Copy()}
+	return view{nodeIP: j.NodeIP, tunnel: j.Home.Tunnel(j.peering()), now: metav1.Now().Rfc3339Copy()}
 }

@@ -3,6 +3,7 @@ package podreflector
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -70,7 +71,8 @@ func Run(ctx context.Context, config Config) {
 		}
 	})
 	r.Home.Tunnels().Follow(ctx, r.peering(), func(old, current *v1alpha1.TunnelEndpoint) {
-		if old == nil || current == nil || old.Down() != current.Down() {
+		if old == nil || current == nil || old.UID != current.UID || old.Down() != current.Down() ||
+			old.Status.DNS != current.Status.DNS || !slices.Equal(old.Status.RemoteRanges, current.Status.RemoteRanges) {
 			r.queueAll()
 		}
 	})

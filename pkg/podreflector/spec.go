@@ -23,6 +23,8 @@ type destination struct {
 	offer        *v1alpha1.ResourceOfferSpec
 	api          reflector.Address
 	pins         []corev1.HostAlias
+	// dns is the tunnel's name server, for a pod that is to use it.
+	dns *v1alpha1.DNS
 	// group is the selector of the virtual node's remote nodes, and claims the remote claim of each volume that has one.
 	group, claims map[string]string
 	// defines reports whether the remote copy of a source gives the variable.
@@ -42,7 +44,11 @@ func translate(home *corev1.Pod, to destination) *corev1.Pod {
 
 	spec, defaults := &twin.Spec, &to.offer.PodDefaults
 	spec.EphemeralContainers = nil // they can only be added later
-	translateReferences(spec, home, to)
+	if to.dns != nil {
+		twin.Annotations[v1alpha1.AnnotationTunnelDNS] = "true"
+		spec.DNSPolicy, spec.DNSConfig, to.pins = corev1.DNSNone, resolver(home, to.dns), nil
+	}
+	translateReferences(spec, home, to.of(twin))
 	translatePlacement(spec, home, to)
 	for i, volume := range spec.Volumes {
 		if claim, ok := to.claims[volume.Name]; ok {

@@ -3,6 +3,7 @@ package podreflector
 import (
 	"cmp"
 	"maps"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,8 +29,9 @@ var kubeletConditions = []corev1.PodConditionType{
 
 // view is what a home status depends on besides the two pods.
 type view struct {
-	nodeIP               string
-	network, networkDown bool
+	nodeIP string
+	// tunnel is nil without a pod network.
+	tunnel *v1alpha1.TunnelEndpoint
 	// problem is a change that the remote has not taken.
 	problem string
 	now     metav1.Time
@@ -76,9 +78,8 @@ func mirrored(home, twin *corev1.Pod, v view) *corev1.Pod {
 	if v.nodeIP != "" {
 		status.HostIP, status.HostIPs = v.nodeIP, []corev1.HostIP{{IP: v.nodeIP}}
 	}
-	// Without a pod network the remote's address would lead to some other pod here.
-	if status.PodIP, status.PodIPs = "", nil; v.network {
-		status.PodIP, status.PodIPs = from.PodIP, from.PodIPs
+	if status.PodIP, status.PodIPs = "", reachedAt(home, twin, v.tunnel); len(status.PodIPs) > 0 {
+		status.PodIP = status.PodIPs[0].IP
 	}
 	status.InitContainerStatuses = ownStatuses(from.InitContainerStatuses, home.Spec.InitContainers, containerName)
 	status.ContainerStatuses = ownStatuses(from.ContainerStatuses, home.Spec.Containers, containerName)
@@ -91,6 +92,23 @@ func mirrored(home, twin *corev1.Pod, v view) *corev1.Pod {
 		disrupt(status, cmp.Or(from.Reason, reasonEvicted), "the remote cluster stopped the pod: "+cmp.Or(cause.Message, from.Message), v)
 	}
 	return pod
+}
+
+// reachedAt returns the addresses that lead from home to the copy. Any other could lead to some other pod here.
+func reachedAt(home, twin *corev1.Pod, tunnel *v1alpha1.TunnelEndpoint) []corev1.PodIP {
+	if tunnel != nil && !tunnel.WireGuard() {
+		return twin.Status.PodIPs
+	}
+	if tunnel == nil || home.Spec.HostNetwork {
+		return nil
+	}
+	for _, own := range twin.Status.PodIPs {
+		ip, _ := netip.ParseAddr(own.IP) // one that is invalid, or IPv6, is in no range
+		if seen, mapped := tunnel.Status.RemoteRanges.Seen(ip); mapped {
+			return []corev1.PodIP{{IP: seen.String()}}
+		}
+	}
+	return nil
 }
 
 func mirrorConditions(pod, twin *corev1.Pod, v view) {
@@ -122,8 +140,10 @@ func notReady(home, twin *corev1.Pod, v view) (reason, message string) {
 	switch {
 	case slices.ContainsFunc(home.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return !holds(home, gate.ConditionType) }):
 		return "ReadinessGatesNotReady", "a readiness gate is not True"
-	case v.networkDown:
+	case v.tunnel.Down():
 		return "NetworkUnavailable", "the pod network to the remote cluster is down"
+	case v.tunnel.WireGuard() && !home.Spec.HostNetwork && home.Status.PodIP == "":
+		return "AddressUnmapped", "the tunnel has no range for the remote address " + twin.Status.PodIP + " yet; it carries only IPv4"
 	case twin.DeletionTimestamp != nil && home.DeletionTimestamp == nil:
 		return reasonEvicted, "the remote cluster is stopping the pod"
 	}

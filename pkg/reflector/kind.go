@@ -62,6 +62,8 @@ type kind[T live.Resource] struct {
 	merge func(into, want T) bool
 	// permanent names an object that stays when nothing holds it.
 	permanent string
+	// accounted reports whether every holder is known, so that a copy without one may go.
+	accounted func() bool
 	entries   map[string]*entry[T]
 }
 
@@ -78,7 +80,7 @@ type entry[T live.Resource] struct {
 }
 
 func newKind[T live.Resource](ctx context.Context, s *scope, name string, c client[T], cache *live.Cache[T], merge func(into, want T) bool, permanent string) *kind[T] {
-	k := &kind[T]{s, name, c, cache, merge, permanent, map[string]*entry[T]{}}
+	k := &kind[T]{s, name, c, cache, merge, permanent, s.accounted, map[string]*entry[T]{}}
 	cache.Subscribe(ctx, func(old, current T) { s.queue.Add(key{k, live.Either(old, current).GetName()}) })
 	return k
 }
@@ -142,7 +144,7 @@ func (k *kind[T]) repair(ctx context.Context, name string) error {
 	if apierrors.IsConflict(err) {
 		return err
 	}
-	if apierrors.IsForbidden(err) && syncer(k) == syncer(k.scope.slices) {
+	if apierrors.IsForbidden(err) && (key{k, name}) == (key{k.scope.slices, apiSlice}) {
 		return nil // a limit of the credentials, which the remote has reported once
 	}
 	e, _, unlock := k.lock(name)
@@ -159,6 +161,7 @@ func (k *kind[T]) repair(ctx context.Context, name string) error {
 // sync brings one copy in step. The cache's word that the original is missing is believed only if that was confirmed
 // after since, because a pod must not start without an optional object that was created just before it.
 func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error {
+	accounted := k.accounted() // before the holders are counted, or one could come in between
 	e, from, unlock := k.lock(name)
 	defer unlock()
 	var none T
@@ -168,7 +171,7 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 		switch {
 		case present == none || name == k.permanent || k.scope.lifetime.Err() != nil:
 			return nil
-		case !k.scope.accounted():
+		case !accounted:
 			k.scope.queue.AddAfter(key{k, name}, recheck)
 			return nil
 		}
@@ -223,6 +226,9 @@ func (k *kind[T]) write(ctx context.Context, name string, present, want T) (T, e
 		if created, err := k.keep(k.client.Create(ctx, want, metav1.CreateOptions{})); !apierrors.IsAlreadyExists(err) {
 			return created, err
 		}
+	}
+	if present == none && want == none && syncer(k) == syncer(k.scope.slices) {
+		return none, nil // no pod asks for a slice by name
 	}
 	if present == none {
 		// Even with no original: a pod would be given someone else's object of that name.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -60,8 +61,9 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 	r.Follow(ctx, func(ctx context.Context, n *remote.Namespace) {
 		s := newScope(ctx, f, n)
 		f.mu.Lock()
-		defer f.mu.Unlock()
 		f.scopes[n.Home] = s
+		f.mu.Unlock()
+		s.follow()
 		context.AfterFunc(ctx, func() {
 			f.mu.Lock()
 			defer f.mu.Unlock()
@@ -70,11 +72,7 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 			}
 		})
 	})
-	h.Services().Subscribe(ctx, func(old, current *corev1.Service) {
-		if s := f.scope(live.Either(old, current).Namespace); s != nil {
-			s.serviceChanged(old, current)
-		}
-	})
+	route(ctx, f, h.Services(), (*scope).serviceChanged)
 	h.Policies().Subscribe(ctx, func(old, current *networkingv1.NetworkPolicy) {
 		policy := live.Either(old, current)
 		if s := f.scope(policy.Namespace); s != nil {
@@ -87,12 +85,36 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 			f.each((*scope).touchPolicies)
 		}
 	})
-	h.Tunnels().Follow(ctx, r.Origin.Peering, func(_, current *v1alpha1.TunnelEndpoint) {
+	followSlices := sync.OnceFunc(func() { route(ctx, f, h.Slices(), (*scope).sliceChanged) })
+	h.Tunnels().Follow(ctx, r.Origin.Peering, func(old, current *v1alpha1.TunnelEndpoint) {
+		if current.WireGuard() {
+			followSlices()
+		}
+		if old == nil || current == nil || old.UID != current.UID || old.Down() != current.Down() || !slices.Equal(old.Status.HomeRanges, current.Status.HomeRanges) {
+			f.each((*scope).review)
+		}
 		if current == nil {
 			f.each((*scope).warnAll)
 		}
 	})
 	return f
+}
+
+// route tells each scope of the changes in its home namespace.
+func route[T live.Object](ctx context.Context, f *Reflector, cache *live.Cache[T], changed func(s *scope, old, current T)) {
+	cache.Subscribe(ctx, func(old, current T) {
+		if s := f.scope(live.Either(old, current).GetNamespace()); s != nil {
+			changed(s, old, current)
+		}
+	})
+}
+
+func (f *Reflector) tunnel() *v1alpha1.TunnelEndpoint { return f.home.Tunnel(f.remote.Origin.Peering) }
+
+// ownNode reports whether a home node is one of this peering's.
+func (f *Reflector) ownNode(name string) bool {
+	node := f.home.Nodes().Get("", name)
+	return node != nil && node.Spec.ProviderID == home.ProviderID(f.home.Namespace, f.remote.Origin.Peering, name)
 }
 
 // Run keeps the copies in step until ctx ends.
@@ -139,6 +161,9 @@ func (f *Reflector) Release(namespace string, pod types.UID) {
 func (f *Reflector) Prepare(ctx context.Context, pod *corev1.Pod) ([]corev1.HostAlias, error) {
 	if err := live.Wait(ctx, f.home.Services(), f.home.Policies(), f.home.Namespaces(), f.home.Tunnels()); err != nil {
 		return nil, err
+	}
+	if f.tunnel().WireGuard() {
+		_ = f.home.Slices().Wait(ctx) // without them, Services still lead to offloaded pods
 	}
 	s := f.scope(pod.Namespace)
 	if s == nil {

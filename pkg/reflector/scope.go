@@ -35,13 +35,16 @@ type scope struct {
 	// mu guards the fields below and the kinds' entries. Cache subscribers take it, so no cache is written under it.
 	mu   sync.Mutex
 	pods map[types.UID]holder[*corev1.Pod]
-	// Home Services, by name, hold their copies while there are pods. The home API's Service has the empty name.
+	// Home Services, by name, hold their copies while there are pods, or while joined. The home API's has the empty name.
 	homeServices map[string]holder[*corev1.Service]
-	// The same for the NetworkPolicies that have selected a pod.
+	// The same for the EndpointSlices of joined Services, and the NetworkPolicies that have selected a pod.
+	homeSlices   map[string]holder[*discoveryv1.EndpointSlice]
 	homePolicies map[string]holder[*networkingv1.NetworkPolicy]
 	// unclaimed has the running copies from an earlier run that no Hold has spoken for yet.
 	unclaimed sets.Set[types.UID]
 	warned    sets.Set[string] // Services known to select pods without an address
+	// following is whether the scope has been told of all that was there before it.
+	following bool
 }
 
 type holder[T runtime.Object] struct {
@@ -53,7 +56,7 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	s := &scope{
 		Reflector: f, n: n, lifetime: ctx, unclaimed: sets.Set[types.UID]{}, warned: sets.Set[string]{},
 		pods: map[types.UID]holder[*corev1.Pod]{}, homeServices: map[string]holder[*corev1.Service]{},
-		homePolicies: map[string]holder[*networkingv1.NetworkPolicy]{},
+		homePolicies: map[string]holder[*networkingv1.NetworkPolicy]{}, homeSlices: map[string]holder[*discoveryv1.EndpointSlice]{},
 	}
 	n.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
 		s.mu.Lock()
@@ -72,15 +75,39 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	s.services = newKind(ctx, s, "Service", core.Services(n.Name), n.Services, mergeService, s.apiService())
 	s.slices = newKind(ctx, s, "EndpointSlice", f.remote.DiscoveryV1().EndpointSlices(n.Name), n.Slices, mergeSlice, apiSlice)
 	s.policies = newKind(ctx, s, "NetworkPolicy", f.remote.NetworkingV1().NetworkPolicies(n.Name), n.Policies, mergePolicy, "")
+	s.slices.accounted = s.slicesAccounted
 	return s
+}
+
+// follow starts what does not wait for a pod, once the reflector passes home's changes on to the scope.
+func (s *scope) follow() {
+	s.n.ConfigMaps.Follow(s.lifetime, remote.Anchor, func(_, _ *corev1.ConfigMap) { s.review() })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.following = true
+}
+
+// review decides anew what the namespace as a whole holds.
+func (s *scope) review() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holdServices()
+}
+
+// replace makes the keys, which are already held, all that the named object holds, and has their copies looked at.
+func replace[T runtime.Object](s *scope, holders map[string]holder[T], name string, object T, keys ...key) {
+	release(holders[name].keys)
+	if delete(holders, name); len(keys) > 0 {
+		holders[name] = holder[T]{object, keys}
+	}
+	for _, k := range keys {
+		s.queue.Add(k)
+	}
 }
 
 func (s *scope) holdPod(pod *corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.pods) == 0 {
-		s.holdServices()
-	}
 	old, held := s.pods[pod.UID]
 	keys := old.keys
 	// Ephemeral containers are the only way for a pod to gain a reference.
@@ -90,6 +117,9 @@ func (s *scope) holdPod(pod *corev1.Pod) {
 	}
 	s.pods[pod.UID] = holder[*corev1.Pod]{pod, keys}
 	s.unclaimed.Delete(pod.UID)
+	if !held && len(s.pods) == 1 {
+		s.holdServices()
+	}
 	if !held || !sameLabels(old.object, pod) {
 		for _, service := range s.homeServices {
 			s.warnUnreachable(service.object, pod)
@@ -103,15 +133,13 @@ func (s *scope) holdPod(pod *corev1.Pod) {
 func (s *scope) releasePod(uid types.UID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	release(s.pods[uid].keys)
-	if delete(s.pods, uid); len(s.pods) == 0 {
-		for _, service := range s.homeServices {
-			release(service.keys)
-		}
+	pod, held := s.pods[uid]
+	release(pod.keys)
+	if delete(s.pods, uid); held && len(s.pods) == 0 {
+		s.holdServices()
 		for _, policy := range s.homePolicies {
 			release(policy.keys)
 		}
-		clear(s.homeServices)
 		clear(s.homePolicies)
 	}
 }
@@ -145,7 +173,14 @@ func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) (overQuota []strin
 	for _, service := range s.homeServices {
 		keys = append(keys, service.keys...)
 	}
+	var joined []key
+	for _, slice := range s.homeSlices {
+		joined = append(joined, slice.keys...)
+	}
 	s.mu.Unlock()
+	for _, k := range joined {
+		_ = k.kind.sync(ctx, k.name, since) // so that a pod's first call finds home's pods; a failure is the Service's to report
+	}
 	for _, k := range keys {
 		// Not every lender allows the slice. Without it the name kubernetes.default leads nowhere, which is safe.
 		if k.kind == syncer(s.slices) {
@@ -161,10 +196,17 @@ func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) (overQuota []strin
 	return overQuota, nil
 }
 
-// accounted reports whether every holder is known, so that a copy without one may go.
+// informed reports whether every holder that needs no pod is known. A filled cache has told its subscribers everything.
+func (s *scope) informed() bool {
+	synced := s.n.ConfigMaps.Synced() && s.home.Services().Synced() && s.home.Tunnels().Synced()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return synced && s.following
+}
+
+// accounted is informed for every holder.
 func (s *scope) accounted() bool {
-	// The caches are asked first: a filled one has told its subscribers everything.
-	synced := s.n.Pods.Synced() && s.home.Services().Synced() && s.home.Policies().Synced()
+	synced := s.informed() && s.n.Pods.Synced() && s.home.Policies().Synced()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return synced && len(s.unclaimed) == 0
@@ -179,6 +221,11 @@ func (s *scope) warnHolders(k key, err error) {
 	for _, service := range s.homeServices {
 		if service.object != nil && slices.Contains(service.keys, k) {
 			objects = append(objects, service.object)
+		}
+	}
+	for _, slice := range s.homeSlices {
+		if service := s.homeServices[serviceOf(slice.object)].object; service != nil && slices.Contains(slice.keys, k) {
+			objects = append(objects, service)
 		}
 	}
 	if policy := s.homePolicies[k.name]; slices.Contains(policy.keys, k) {

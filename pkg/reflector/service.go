@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
@@ -26,57 +28,69 @@ func (s *scope) renamed() bool { return s.n.Name != s.n.Home }
 
 func headless(service *corev1.Service) bool { return service.Spec.ClusterIP == corev1.ClusterIPNone }
 
-// holdServices starts the copying of the namespace's Services, under the scope's lock, as for holdService.
+// holdServices decides which of the namespace's Services have copies, under the scope's lock, as for holdService.
 func (s *scope) holdServices() {
-	s.homeServices[""] = holder[*corev1.Service]{keys: s.holdAPI()}
+	var api []key
+	if len(s.pods) > 0 {
+		api = s.holdAPI()
+	}
+	replace(s, s.homeServices, "", nil, api...)
 	for _, service := range s.home.Services().In(s.n.Home) {
 		s.holdService(service)
 	}
+	s.holdSlices("")
 }
 
 func (s *scope) holdService(home *corev1.Service) {
 	if home.Name == apiName {
 		return // holdAPI stands in for it
 	}
-	hold := func(name string, content func(*corev1.Service, *remote.Namespace) *corev1.Service) key {
-		k := s.services.hold(name, source[*corev1.Service]{
-			version: home.GetResourceVersion,
+	var keys []key
+	joined := s.joins(home)
+	hold := func(name string, content func(*corev1.Service, *remote.Namespace) *corev1.Service) {
+		keys = append(keys, s.services.hold(name, source[*corev1.Service]{
+			version: func() string { return home.ResourceVersion + strconv.FormatBool(joined) },
 			fetch: func(context.Context, *corev1.Service) (*corev1.Service, time.Time, error) {
-				return content(home, s.n), time.Time{}, nil
+				service := content(home, s.n)
+				if joined {
+					service.Labels = map[string]string{v1alpha1.LabelJoined: "true"}
+				}
+				return service, time.Time{}, nil
 			},
-		})
-		s.queue.Add(k)
-		return k
+		}))
 	}
-	keys := []key{hold(home.Name, remoteService)}
-	if s.renamed() && headless(home) {
-		keys = append(keys, hold(s.pinnedTo(home), addressedTwin))
+	// A joined copy outlasts the namespace's pods, since those of other namespaces have resolved its address.
+	if len(s.pods) > 0 || joined {
+		hold(home.Name, remoteService)
 	}
-	release(s.homeServices[home.Name].keys)
-	s.homeServices[home.Name] = holder[*corev1.Service]{home, keys}
+	if len(s.pods) > 0 && s.renamed() && headless(home) {
+		hold(s.pinnedTo(home), addressedTwin)
+	}
+	replace(s, s.homeServices, home.Name, home, keys...)
 }
 
 func (s *scope) serviceChanged(old, current *corev1.Service) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.joins(old) != s.joins(current) {
+		defer s.holdSlices(live.Either(old, current).Name)
+	}
 	if current == nil {
-		release(s.homeServices[old.Name].keys)
-		delete(s.homeServices, old.Name)
+		replace(s, s.homeServices, old.Name, nil)
 		s.warned.Delete(old.Name)
 		return
 	}
-	if len(s.pods) == 0 {
-		return
-	}
-	if _, held := s.homeServices[current.Name]; !held && s.renamed() && s.home.Services().Synced() {
-		s.events.Eventf(current, corev1.EventTypeWarning, "NameNotPinned", "Pods that were offloaded to %s before this Service existed find it only by its "+
-			"short name, since their remote namespace is %s. Restart those that use %s.%s", s.remote.Origin.Peering, s.n.Name, current.Name, s.n.Home)
+	if old == nil && len(s.pods) > 0 && s.renamed() && s.home.Services().Synced() && slices.ContainsFunc(s.n.Pods.All(), pinned) {
+		s.events.Eventf(current, corev1.EventTypeWarning, "NameNotPinned", "Pods that were offloaded to %s before this Service existed, and do not use a tunnel's name server, "+
+			"find it only by its short name, since their remote namespace is %s. Restart those that use %s.%s", s.remote.Origin.Peering, s.n.Name, current.Name, s.n.Home)
 	}
 	s.holdService(current)
 	for _, pod := range s.pods {
 		s.warnUnreachable(current, pod.object)
 	}
 }
+
+func pinned(twin *corev1.Pod) bool { return !remote.TunnelDNS(twin) && !remote.Ended(twin) }
 
 func (s *scope) warnAll() {
 	s.mu.Lock()
@@ -91,7 +105,7 @@ func (s *scope) warnAll() {
 // warnUnreachable tells a Service, once, that it selects a pod with no address at home.
 func (s *scope) warnUnreachable(service *corev1.Service, pod *corev1.Pod) {
 	if service == nil || len(service.Spec.Selector) == 0 || s.warned.Has(service.Name) ||
-		!labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels)) || s.home.Tunnel(s.remote.Origin.Peering) != nil {
+		!labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels)) || s.tunnel() != nil {
 		return
 	}
 	s.warned.Insert(service.Name)
@@ -151,6 +165,9 @@ func addressedTwin(home *corev1.Service, n *remote.Namespace) *corev1.Service {
 }
 
 func mergeService(into, want *corev1.Service) bool {
+	if want.Labels[v1alpha1.LabelJoined] == "" {
+		delete(into.Labels, v1alpha1.LabelJoined)
+	}
 	had := into.Spec
 	into.Spec = *want.Spec.DeepCopy()
 	if want.Spec.Type != corev1.ServiceTypeExternalName {

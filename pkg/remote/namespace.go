@@ -48,6 +48,9 @@ type Warning struct {
 // SliceManager marks the EndpointSlices that we write. Those of the remote's controller inherit our other labels.
 const SliceManager = "peerlet.dev"
 
+// JoinedSlicePrefix starts the names of the EndpointSlices that list home's pods.
+const JoinedSlicePrefix = "peerlet-joined-"
+
 func (c *Cluster) selector(home string) string {
 	return labels.Set{v1alpha1.LabelOrigin: c.Origin.ID(), v1alpha1.LabelHomeNamespace: home}.String()
 }

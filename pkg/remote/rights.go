@@ -38,6 +38,7 @@ func Features(namespace string) []Feature {
 		{"offloading of pods that a NetworkPolicy selects", in("get list watch create update delete deletecollection", "networking.k8s.io", "networkpolicies")},
 		{"capacity from quotas", in("get list watch", "", "resourcequotas")},
 		{"the name kubernetes.default in pods", in("get list watch create update deletecollection", "discovery.k8s.io", "endpointslices")},
+		{"Services that lead through a tunnel to home's pods", in("get list watch create update delete deletecollection", "discovery.k8s.io", "endpointslices")},
 	}
 }
 

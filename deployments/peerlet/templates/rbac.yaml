@@ -29,8 +29,9 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ .Release.Namespace }}.peerlet.dev]
     verbs: [list, watch, update]
+  # Services that span both clusters.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
   # Which addresses to publish.
-  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kindnet], verbs: [get]}
   # Helm installs CRDs, but does not upgrade them.
   - apiGroups: [apiextensions.k8s.io]
