@@ -143,8 +143,10 @@ spec:
             x-kubernetes-validations:
             - message: backend, addressPool and unmapped decide the pods' addresses,
                 so delete the TunnelEndpoint to change them
-              rule: self.backend == oldSelf.backend && self.?addressPool == oldSelf.?addressPool
-                && self.?unmapped == oldSelf.?unmapped
+              rule: 'self.backend == oldSelf.backend && (has(self.addressPool) ? has(oldSelf.addressPool)
+                && self.addressPool == oldSelf.addressPool : !has(oldSelf.addressPool))
+                && (has(self.unmapped) ? has(oldSelf.unmapped) && self.unmapped ==
+                oldSelf.unmapped : !has(oldSelf.unmapped))'
           status:
             description: TunnelEndpointStatus is the observed state.
             properties:

@@ -34,7 +34,7 @@ const (
 )
 
 // TunnelEndpointSpec says how the pod networks are joined. All but the backend is for WireGuard.
-// +kubebuilder:validation:XValidation:rule="self.backend == oldSelf.backend && self.?addressPool == oldSelf.?addressPool && self.?unmapped == oldSelf.?unmapped",message="backend, addressPool and unmapped decide the pods' addresses, so delete the TunnelEndpoint to change them"
+// +kubebuilder:validation:XValidation:rule="self.backend == oldSelf.backend && (has(self.addressPool) ? has(oldSelf.addressPool) && self.addressPool == oldSelf.addressPool : !has(oldSelf.addressPool)) && (has(self.unmapped) ? has(oldSelf.unmapped) && self.unmapped == oldSelf.unmapped : !has(oldSelf.unmapped))",message="backend, addressPool and unmapped decide the pods' addresses, so delete the TunnelEndpoint to change them"
 type TunnelEndpointSpec struct {
 	// Backend is WireGuard for Peerlet's own tunnel, or Routed where pod addresses already route between the clusters.
 	// Whoever knows may then write the status.
