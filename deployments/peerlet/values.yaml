@@ -13,6 +13,13 @@ replicas: 2
 #     sharePercentage: 50
 peers: {}
 
+tunnel:
+  # Allow tunnels. Their privileged pods run in a namespace of their own, NAMESPACE-tunnel, from the image above.
+  enabled: false
+# Tunnels by the name of their peer. Each value is the spec of a TunnelEndpoint, without the backend.
+#   spare: {}
+tunnels: {}
+
 # The signer of the kubelet API's certificate. Empty for a self-signed one.
 csrSigner: kubernetes.io/kubelet-serving
 # HOST:PORT at which offloaded pods reach this cluster's API server. Empty for the address that it advertises.

@@ -54,23 +54,30 @@ func (o *options) ensurePeering(ctx context.Context, h *home.Cluster, secret *v1
 	if err != nil || o.network == "" || offer.Withdrawing(time.Now()) {
 		return offer, err
 	}
-	return offer, ensureTunnel(ctx, h, o.nodeName, o.network)
+	return offer, o.ensureTunnel(ctx, h)
 }
 
-func ensureTunnel(ctx context.Context, h *home.Cluster, name, network string) (err error) {
-	if network == "none" {
-		return cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{}))
+// newTunnel returns the tunnel that --network asks for, with no backend if that is none.
+func (o *options) newTunnel() *v1alpha1.TunnelEndpoint {
+	backend := map[string]v1alpha1.Backend{"routed": v1alpha1.BackendRouted, "wireguard": v1alpha1.BackendWireGuard}[o.network]
+	return &v1alpha1.TunnelEndpoint{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: o.nodeName}, Spec: v1alpha1.TunnelEndpointSpec{Backend: backend}}
+}
+
+func (o *options) ensureTunnel(ctx context.Context, h *home.Cluster) error {
+	want := o.newTunnel()
+	if o.network == "none" {
+		return cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, want.Name, metav1.DeleteOptions{}))
 	}
-	tunnel := &v1alpha1.TunnelEndpoint{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.TunnelEndpointSpec{Backend: v1alpha1.BackendRouted}}
-	if tunnel, err = h.API.Tunnels.Create(ctx, tunnel, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
-		tunnel, err = h.API.Tunnels.Get(ctx, name, metav1.GetOptions{})
+	tunnel, err := h.API.Tunnels.Create(ctx, want, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		tunnel, err = h.API.Tunnels.Get(ctx, want.Name, metav1.GetOptions{})
 	}
 	switch {
 	case err != nil:
 		return err
-	case tunnel.Spec.Backend != v1alpha1.BackendRouted:
-		return fmt.Errorf("TunnelEndpoint %s has backend %s; delete it, or leave out --network", name, tunnel.Spec.Backend)
-	case tunnel.Status.Connection.Status != "":
+	case tunnel.Spec.Backend != want.Spec.Backend:
+		return fmt.Errorf("TunnelEndpoint %s has backend %s; delete it, or leave out --network", want.Name, tunnel.Spec.Backend)
+	case tunnel.WireGuard() || tunnel.Status.Connection.Status != "":
 		return nil // whoever wrote it knows better
 	}
 	tunnel.Status.Connection = v1alpha1.Connection{Status: v1alpha1.Connected, Message: "declared by --network routed"}

@@ -49,7 +49,7 @@ the home cluster's own namespaces, and prints its kubeconfig. Run it again to ch
 					fmt.Fprintln(o.stderr, "Applying this hands over any of these namespaces that exist, with their Secrets:", strings.Join(g.Namespaces, ", "))
 				}
 				objects, err := g.Objects()
-				return cmp.Or(err, grant.Export(o.stdout, objects...))
+				return cmp.Or(err, cluster.Export(o.stdout, objects...))
 			}
 			return o.grant(ctx, g, server)
 		},
@@ -60,6 +60,7 @@ the home cluster's own namespaces, and prints its kubeconfig. Run it again to ch
 	flags.StringVar(&g.PodSecurity, "pod-security", "baseline", "the most lenient Pod Security `level` allowed")
 	flags.BoolVar(&g.ReadNodes, "read-nodes", false, "allow listing all nodes and all pods, with their specs, so that the offer follows free capacity")
 	flags.BoolVar(&g.ReadStats, "read-stats", false, "allow reading nodes' usage summaries, which cover all their pods, for kubectl top and autoscalers")
+	flags.BoolVar(&g.Tunnel, "tunnel", false, "allow the tunnel, whose pods are privileged: this trusts the home cluster with the nodes")
 	flags.StringVar(&server, "server", "", "`URL` of this cluster to put in the kubeconfig (default: the one in --remote)")
 	flags.BoolVar(&export, "export", false, "print the objects as YAML, and change nothing")
 	return command

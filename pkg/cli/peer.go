@@ -14,7 +14,6 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
-	"peerlet.dev/peerlet/pkg/grant"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/report"
 	"peerlet.dev/peerlet/pkg/work"
@@ -88,7 +87,12 @@ func (o *options) exportPeer(kubeconfig cluster.Kubeconfig) error {
 	offer := o.withFlags(nil)
 	offer.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("ResourceOffer"))
 	offer.Spec.KubeconfigSecret = &v1alpha1.SecretKey{Name: secret.Name, Key: kubeconfigKey}
-	return grant.Export(o.stdout, secret, offer)
+	if o.network != "wireguard" {
+		return cluster.Export(o.stdout, secret, offer)
+	}
+	tunnel := o.newTunnel()
+	tunnel.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("TunnelEndpoint"))
+	return cluster.Export(o.stdout, secret, tunnel, offer)
 }
 
 func (o *options) peer(ctx context.Context, kubeconfig cluster.Kubeconfig) error {

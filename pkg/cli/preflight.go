@@ -22,6 +22,7 @@ import (
 	"peerlet.dev/peerlet/pkg/peering"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/tunnel"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
@@ -37,6 +38,11 @@ func (o *options) listenKubelet() (*net.TCPListener, error) {
 func (o *options) inspectHome(ctx context.Context, h *home.Cluster, config *peering.Config) error {
 	if err := require(ctx, h.Connection, home.Rights(h.Namespace, o.single)); err != nil {
 		return err
+	}
+	if o.network == "wireguard" {
+		if err := requireTunnel(ctx, h.Connection, tunnel.HomeNamespace(h.Namespace), tunnel.HomeMend); err != nil {
+			return err
+		}
 	}
 	if err := o.checkName(ctx, h); err != nil {
 		return err
@@ -102,6 +108,9 @@ func (o *options) inspectRemote(ctx context.Context, h *home.Cluster, homeID str
 		if err == nil {
 			_, err = requireRemote(ctx, connection, homeID, offer)
 		}
+		if err == nil && o.network == "wireguard" {
+			err = requireTunnel(ctx, connection, remote.TunnelNamespace(homeID), tunnel.RemoteMend)
+		}
 		if _, lacking := errors.AsType[missingRights](err); err == nil || lacking {
 			return err
 		}
@@ -154,6 +163,14 @@ func requireRemote(ctx context.Context, connection *cluster.Connection, homeID s
 		}
 	}
 	return namespaces, err
+}
+
+func requireTunnel(ctx context.Context, connection *cluster.Connection, namespace, mend string) error {
+	err := require(ctx, connection, tunnel.Rights(namespace))
+	if _, lacking := errors.AsType[missingRights](err); lacking {
+		return fmt.Errorf("--network wireguard: %s, since %w", mend, err)
+	}
+	return err
 }
 
 type missingRights []string

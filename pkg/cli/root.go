@@ -26,6 +26,9 @@ import (
 // maxVerbosity is below the levels at which client-go logs headers and bodies, which hold credentials.
 const maxVerbosity = 6
 
+// defaultImage is the one that `make image` writes.
+const defaultImage = "peerlet:dev"
+
 // Program is what a run of the program is given.
 type Program struct {
 	// Version is empty unless the build has set it.
@@ -38,6 +41,7 @@ type options struct {
 	home, homeContext, remote, remoteContext string
 	nodeName, nodeIP, namespace, network     string
 	homeAPI, metricsAddress, webhookService  string
+	image, version                           string
 	remoteNamespaces                         []string
 	port, pprofPort, webhookPort             uint16
 	tls                                      kubeletapi.TLS
@@ -69,7 +73,7 @@ func (p Program) Main(ctx context.Context, args []string) int {
 
 // Command returns the tree of commands.
 func (p Program) Command() *cobra.Command {
-	o := &options{stdin: p.Stdin, stdout: p.Stdout, stderr: p.Stderr}
+	o := &options{image: defaultImage, version: p.version(), stdin: p.Stdin, stdout: p.Stdout, stderr: p.Stderr}
 	root := &cobra.Command{
 		Use:   "virtual-kubelet",
 		Short: "Make a remote Kubernetes cluster a node of the home cluster",
@@ -79,7 +83,7 @@ With --remote or --remote-context it serves that one peer, and first creates wha
 Without them it serves every ResourceOffer in --namespace that names a kubeconfig Secret.`,
 		Example: `  virtual-kubelet --home home.kubeconfig --remote spare.kubeconfig
   virtual-kubelet --home-context kind-home --remote-context kind-spare --node-name spare`,
-		Version:          p.version(),
+		Version:          o.version,
 		SilenceUsage:     true,
 		SilenceErrors:    true,
 		PersistentPreRun: func(command *cobra.Command, _ []string) { o.startLog(command) },
@@ -91,7 +95,7 @@ Without them it serves every ResourceOffer in --namespace that names a kubeconfi
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; see --help", err) })
-	root.AddCommand(o.peerCommand(), o.unpeerCommand(), o.statusCommand(), o.checkCommand(), o.grantCommand(), o.revokeCommand(), &cobra.Command{
+	root.AddCommand(o.peerCommand(), o.unpeerCommand(), o.statusCommand(), o.checkCommand(), o.grantCommand(), o.revokeCommand(), partCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  virtual-kubelet version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) {
 			fmt.Fprintf(p.Stdout, "Peerlet %s (%s, %s/%s)\n", root.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
@@ -139,7 +143,7 @@ func (o *options) peerFlags(flags *pflag.FlagSet) {
 	o.remoteFlags(flags)
 	flags.StringVar(&o.nodeName, "node-name", "", "`name` of the virtual node and its offer (default: from the remote context)")
 	flags.StringSliceVar(&o.remoteNamespaces, "remote-namespace", nil, "run a home namespace's pods in this remote one, as `HOME=REMOTE`; may be repeated")
-	flags.StringVar(&o.network, "network", "", "pod network: `none`, or routed where pod addresses already route (default: as it is, at first none)")
+	flags.StringVar(&o.network, "network", "", "pod network: `none`, wireguard for a tunnel, or routed where pod addresses already route (default: as it is, at first none)")
 }
 
 func (o *options) addressFlags(flags *pflag.FlagSet) {
@@ -151,6 +155,7 @@ func (o *options) serveFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	o.peerFlags(flags)
 	o.addressFlags(flags)
+	flags.StringVar(&o.image, "image", defaultImage, "`image` of this program, for a tunnel's pods in both clusters")
 	flags.StringVar(&o.homeAPI, "home-api-address", "", "`host:port` at which offloaded pods reach the home API server (default: detected)")
 	flags.StringVar(&o.tls.Signer, "csr-signer", certificatesv1.KubeletServingSignerName, "`signer` of the kubelet API's certificate; empty for a self-signed one")
 	flags.StringVar(&o.tls.CertFile, "tls-cert-file", "", "certificate `file` of the kubelet API, in place of a signed one")

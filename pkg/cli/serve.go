@@ -12,6 +12,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/peering"
+	"peerlet.dev/peerlet/pkg/tunnel"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/pkg/webhook"
 )
@@ -27,7 +28,7 @@ func (o *options) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config := peering.Config{Options: []vnode.Option{vnode.WithTLS(o.tls)}}
+	config := peering.Config{Options: []vnode.Option{vnode.WithTLS(o.tls)}, Program: tunnel.Program{Image: o.image, Version: o.version}}
 	var remoteConfig cluster.Kubeconfig
 	if o.single {
 		if remoteConfig, err = o.loadRemote(ctx); err != nil {

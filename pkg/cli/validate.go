@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -21,10 +22,10 @@ func (o *options) validate() error {
 	switch {
 	case !o.single && (o.nodeName != "" || o.network != "" || o.remoteNamespaces != nil):
 		return errors.New("--node-name, --network and --remote-namespace describe one peer; add --remote, or leave them out")
-	case o.network == "wireguard":
-		return errors.New("--network wireguard is not available in this version; use none, or routed where pod addresses already route between the clusters")
-	case o.network != "" && o.network != "none" && o.network != "routed":
-		return fmt.Errorf("--network %q is unknown; use none or routed", o.network)
+	case o.network != "" && o.network != "none" && o.newTunnel().Spec.Backend == "":
+		return fmt.Errorf("--network %q is unknown; use none, wireguard or routed", o.network)
+	case o.image == "" || strings.ContainsFunc(o.image, unicode.IsSpace):
+		return fmt.Errorf("--image %q is not an image's name, such as registry.example.com/peerlet:v1", o.image)
 	case len(validation.IsDNS1123Label(o.namespace)) > 0:
 		return fmt.Errorf("--namespace %q cannot name a namespace; use at most 63 lower-case letters, digits and hyphens", o.namespace)
 	case (o.tls.CertFile == "") != (o.tls.KeyFile == ""):

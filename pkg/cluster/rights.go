@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -16,6 +17,16 @@ type Right struct {
 	Verbs, Group, Resource string
 	// An empty Namespace or Name means all.
 	Namespace, Name string
+}
+
+// Rules returns the rights as a role has them. A Name may then be several, separated by spaces.
+func Rules(rights ...Right) (rules []rbacv1.PolicyRule) {
+	for _, right := range rights {
+		rules = append(rules, rbacv1.PolicyRule{
+			Verbs: strings.Fields(right.Verbs), APIGroups: []string{right.Group}, Resources: []string{right.Resource}, ResourceNames: strings.Fields(right.Name),
+		})
+	}
+	return rules
 }
 
 // Missing returns the rights that the credentials lack, in words.

@@ -2,23 +2,17 @@ package grant
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/yaml"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
@@ -27,77 +21,6 @@ import (
 
 // policyDelay is longer than an API server takes to put a new admission policy in force, which nothing reports.
 const policyDelay = 2 * time.Second
-
-// Export writes objects as YAML documents.
-func Export(w io.Writer, objects ...Object) error {
-	for _, object := range objects {
-		if err := setKind(object); err != nil {
-			return err
-		}
-		document, err := yaml.Marshal(object)
-		if err != nil {
-			return err
-		}
-		if _, err := fmt.Fprintf(w, "---\n%s", document); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func setKind(object Object) error {
-	if !object.GetObjectKind().GroupVersionKind().Empty() {
-		return nil
-	}
-	kinds, _, err := scheme.Scheme.ObjectKinds(object)
-	if err == nil {
-		object.GetObjectKind().SetGroupVersionKind(kinds[0])
-	}
-	return err
-}
-
-// at points a request at an object.
-func at(request *rest.Request, object Object) *rest.Request {
-	resource, _ := meta.UnsafeGuessKindToResource(object.GetObjectKind().GroupVersionKind()) // right for these kinds
-	prefix := "/apis/" + resource.Group
-	if resource.Group == "" {
-		prefix = "/api"
-	}
-	return request.AbsPath(prefix, resource.Version).NamespaceIfScoped(object.GetNamespace(), object.GetNamespace() != "").Resource(resource.Resource).Name(object.GetName())
-}
-
-func apply(ctx context.Context, lender *cluster.Connection, objects ...Object) error {
-	for _, object := range objects {
-		err := setKind(object)
-		var body []byte
-		if err == nil {
-			body, err = json.Marshal(object)
-		}
-		if err == nil {
-			err = at(lender.CoreV1().RESTClient().Patch(types.ApplyPatchType), object).Param("fieldManager", "peerlet-grant").Param("force", "true").Body(body).Do(ctx).Error()
-		}
-		if err != nil {
-			return fmt.Errorf("writing %s %s: %w", object.GetObjectKind().GroupVersionKind().Kind, object.GetName(), err)
-		}
-	}
-	return nil
-}
-
-func remove(ctx context.Context, lender *cluster.Connection, objects ...Object) error {
-	for _, object := range slices.Backward(objects) {
-		if _, keep := object.(*corev1.Namespace); keep {
-			continue
-		}
-		err := setKind(object)
-		if err == nil {
-			err = cluster.IgnoreNotFound(at(lender.CoreV1().RESTClient().Delete(), object).Do(ctx).Error())
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 func (g Grant) namespaces(ctx context.Context, lender *cluster.Connection) ([]corev1.Namespace, error) {
 	list, err := lender.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelHomeCluster + "=" + g.HomeID})
@@ -122,12 +45,17 @@ func (g Grant) Apply(ctx context.Context, lender *cluster.Connection) (token str
 	if err != nil {
 		return "", err
 	}
-	if err := apply(ctx, lender, g.policies()...); err != nil {
+	if err := lender.Apply(ctx, g.policies()...); err != nil {
 		return "", err
 	}
 	time.Sleep(policyDelay)
-	if err := apply(ctx, lender, append(rights, g.token())...); err != nil {
+	if err := lender.Apply(ctx, append(rights, g.token())...); err != nil {
 		return "", err
+	}
+	if !g.Tunnel {
+		if err := g.closeTunnel(ctx, lender); err != nil {
+			return "", err
+		}
 	}
 	if err := g.amend(ctx, lender); err != nil {
 		return "", err
@@ -145,6 +73,15 @@ func (g Grant) Apply(ctx context.Context, lender *cluster.Connection) (token str
 	return token, nil
 }
 
+// closeTunnel takes back what an earlier grant gave for a tunnel. It leaves one that runs under other credentials.
+func (g Grant) closeTunnel(ctx context.Context, lender *cluster.Connection) error {
+	_, err := lender.RbacV1().RoleBindings(remote.TunnelNamespace(g.HomeID)).Get(ctx, g.name(), metav1.GetOptions{})
+	if err != nil {
+		return cluster.IgnoreNotFound(err)
+	}
+	return lender.Remove(ctx, g.tunnel()...)
+}
+
 // amend brings the namespaces that the home has already under the new terms.
 func (g Grant) amend(ctx context.Context, lender *cluster.Connection) error {
 	namespaces, err := g.namespaces(ctx, lender)
@@ -153,15 +90,15 @@ func (g Grant) amend(ctx context.Context, lender *cluster.Connection) error {
 		switch {
 		case err != nil:
 		case len(g.Namespaces) > 0 && !slices.Contains(g.Namespaces, namespace.Name):
-			err = remove(ctx, lender, binding)
+			err = lender.Remove(ctx, binding)
 		case len(g.Quota) == 0:
-			err = errors.Join(remove(ctx, lender, quota), apply(ctx, lender, binding))
+			err = errors.Join(lender.Remove(ctx, quota), lender.Apply(ctx, binding))
 		default:
 			// An update, because an apply would keep what the borrower's create had set.
 			if _, err = lender.CoreV1().ResourceQuotas(namespace.Name).Update(ctx, quota, metav1.UpdateOptions{}); apierrors.IsNotFound(err) {
-				err = apply(ctx, lender, quota)
+				err = lender.Apply(ctx, quota)
 			}
-			err = errors.Join(err, apply(ctx, lender, binding))
+			err = errors.Join(err, lender.Apply(ctx, binding))
 		}
 		if err == nil && slices.Index(levels, namespace.Labels[remote.LabelPodSecurity]) < slices.Index(levels, g.PodSecurity) {
 			patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, remote.LabelPodSecurity, g.PodSecurity)
@@ -181,6 +118,7 @@ func Revoke(ctx context.Context, lender *cluster.Connection, homeID string) (lef
 	if err != nil {
 		return nil, err
 	}
+	rights = slices.DeleteFunc(rights, func(object cluster.Object) bool { return object.GetName() == remote.GrantNamespace })
 	namespaces, err := g.namespaces(ctx, lender)
 	if err != nil {
 		return nil, err
@@ -188,7 +126,10 @@ func Revoke(ctx context.Context, lender *cluster.Connection, homeID string) (lef
 	for _, namespace := range namespaces {
 		left, rights = append(left, namespace.Name), append(rights, remote.Binding(homeID, namespace.Name))
 	}
-	if err := remove(ctx, lender, append(rights, g.token())...); err != nil {
+	if err := lender.Remove(ctx, append(rights, g.token())...); err != nil {
+		return nil, err
+	}
+	if err := g.closeTunnel(ctx, lender); err != nil {
 		return nil, err
 	}
 	// The limits stay until the rights have lapsed.
@@ -201,7 +142,7 @@ func Revoke(ctx context.Context, lender *cluster.Connection, homeID string) (lef
 	}); err != nil {
 		return nil, fmt.Errorf("%s still has rights, so its admission policies stay: %w", g.user(), err)
 	}
-	return left, remove(ctx, lender, g.policies()...)
+	return left, lender.Remove(ctx, g.policies()...)
 }
 
 // Homes returns the ids of the home clusters that have a grant.

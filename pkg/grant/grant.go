@@ -11,12 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/tunnel"
 )
 
 // levels are the Pod Security levels, strictest last.
@@ -28,12 +28,8 @@ type Grant struct {
 	remote.Terms
 	// ReadNodes allows listing all nodes and pods, for capacity. ReadStats allows reading kubelets' usage summaries.
 	ReadNodes, ReadStats bool
-}
-
-// Object is one object of a grant.
-type Object interface {
-	metav1.Object
-	runtime.Object
+	// Tunnel allows privileged pods in one namespace, for the tunnel's parts.
+	Tunnel bool
 }
 
 // Validate checks all that goes into names and policy expressions.
@@ -45,7 +41,7 @@ func (g Grant) Validate() error {
 		return fmt.Errorf("there is no Pod Security level %q; use one of %s", g.PodSecurity, strings.Join(levels, ", "))
 	}
 	for _, name := range g.Namespaces {
-		if len(validation.IsDNS1123Label(name)) > 0 || strings.HasPrefix(name, "kube-") || name == remote.GrantNamespace {
+		if len(validation.IsDNS1123Label(name)) > 0 || strings.HasPrefix(name, "kube-") || name == remote.GrantNamespace || name == remote.TunnelNamespace(g.HomeID) {
 			return fmt.Errorf("namespace %q cannot be granted; give a valid name that is not the system's", name)
 		}
 	}
@@ -66,12 +62,12 @@ func (g Grant) meta(namespace, name string) metav1.ObjectMeta {
 }
 
 // Objects returns the grant in the order to create it: the limits come before the rights, and the token last.
-func (g Grant) Objects() ([]Object, error) {
+func (g Grant) Objects() ([]cluster.Object, error) {
 	rights, err := g.rights()
-	return slices.Concat(g.policies(), rights, []Object{g.token()}), err
+	return slices.Concat(g.policies(), rights, []cluster.Object{g.token()}), err
 }
 
-func (g Grant) rights() ([]Object, error) {
+func (g Grant) rights() ([]cluster.Object, error) {
 	terms, err := json.Marshal(g.Terms)
 	if err != nil {
 		return nil, err
@@ -85,16 +81,16 @@ func (g Grant) rights() ([]Object, error) {
 	if g.ReadStats {
 		own, proxy = append(own, remote.StatsFeature(g.HomeID, true).Rights...), remote.StatsFeature(g.HomeID, false).Rights
 	}
-	objects := []Object{
+	objects := []cluster.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: remote.GrantNamespace}},
 		&corev1.ServiceAccount{ObjectMeta: g.meta(remote.GrantNamespace, name)},
 		&corev1.ConfigMap{ObjectMeta: g.meta(remote.GrantNamespace, name), Data: map[string]string{remote.TermsKey: string(terms)}},
-		&rbacv1.Role{ObjectMeta: g.meta(remote.GrantNamespace, name), Rules: rules(own...)},
+		&rbacv1.Role{ObjectMeta: g.meta(remote.GrantNamespace, name), Rules: cluster.Rules(own...)},
 		&rbacv1.RoleBinding{ObjectMeta: g.meta(remote.GrantNamespace, name), RoleRef: role("Role", name), Subjects: binding.Subjects},
-		&rbacv1.ClusterRole{ObjectMeta: g.meta("", binding.RoleRef.Name), Rules: rules(g.tenantRights()...)},
-		&rbacv1.ClusterRole{ObjectMeta: g.meta("", name), Rules: rules(g.clusterRights(binding.RoleRef.Name)...)},
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", binding.RoleRef.Name), Rules: cluster.Rules(g.tenantRights()...)},
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", name), Rules: cluster.Rules(g.clusterRights(binding.RoleRef.Name)...)},
 		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", name), RoleRef: role("ClusterRole", name), Subjects: binding.Subjects},
-		&rbacv1.ClusterRole{ObjectMeta: g.meta("", stats), Rules: rules(proxy...)},
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", stats), Rules: cluster.Rules(proxy...)},
 		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", stats), RoleRef: role("ClusterRole", stats),
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: remote.GrantNamespace, Name: stats}}},
 	}
@@ -106,7 +102,19 @@ func (g Grant) rights() ([]Object, error) {
 		}
 		objects = append(objects, remote.Binding(g.HomeID, namespace))
 	}
+	if g.Tunnel {
+		objects = append(objects, g.tunnel()...)
+	}
 	return objects, nil
+}
+
+// tunnel is the namespace for the tunnel's parts, and the right to deploy them there.
+func (g Grant) tunnel() []cluster.Object {
+	namespace := remote.TunnelNamespace(g.HomeID)
+	return append(tunnel.Base(namespace, "peerlet-grant", false),
+		&rbacv1.Role{ObjectMeta: g.meta(namespace, g.name()), Rules: cluster.Rules(tunnel.Rights(namespace)...)},
+		&rbacv1.RoleBinding{ObjectMeta: g.meta(namespace, g.name()), Subjects: remote.Binding(g.HomeID, "").Subjects,
+			RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: g.name()}})
 }
 
 // token lasts until it is revoked, since a peering has nobody to log in again.
@@ -145,13 +153,4 @@ func (g Grant) clusterRights(tenantRole string) []cluster.Right {
 	}
 	// The advertised address stands in for a loopback one when the kubeconfig is stored for pods.
 	return append(rights, cluster.Right{Verbs: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Name: "kubernetes"})
-}
-
-func rules(rights ...cluster.Right) (rules []rbacv1.PolicyRule) {
-	for _, right := range rights {
-		rules = append(rules, rbacv1.PolicyRule{
-			Verbs: strings.Fields(right.Verbs), APIGroups: []string{right.Group}, Resources: []string{right.Resource}, ResourceNames: strings.Fields(right.Name),
-		})
-	}
-	return rules
 }

@@ -11,12 +11,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
 // policies bound what RBAC cannot: which namespaces the grant may make and bind itself in, and what it may put there.
 // The same set exists whatever the terms, so that granting again replaces all of them.
-func (g Grant) policies() []Object {
+func (g Grant) policies() []cluster.Object {
 	tenantRole := remote.Binding(g.HomeID, "").RoleRef.Name
 	ours := func(object string) string {
 		return fmt.Sprintf("%s.metadata.?labels[?%q].orValue('') == %q", object, v1alpha1.LabelHomeCluster, g.HomeID)
@@ -54,7 +55,8 @@ func (g Grant) policies() []Object {
 				"only Peerlet's own labels and annotations may be set")),
 		g.policy("contents", append(rule("", admission.Create, "pods", "serviceaccounts", "resourcequotas"), slices.Concat(
 			rule("", admission.OperationAll, "secrets", "services", "persistentvolumeclaims"), rule("rbac.authorization.k8s.io", admission.Create, "rolebindings"), rule("discovery.k8s.io", admission.Create, "endpointslices"))...),
-			check(ours("namespaceObject"), "the namespace is not this home cluster's"),
+			check(fmt.Sprintf("%s || %t && request.namespace == %q && request.resource.resource in ['secrets', 'services']", ours("namespaceObject"), g.Tunnel, remote.TunnelNamespace(g.HomeID)),
+				"the namespace is not this home cluster's"),
 			check(on("rolebindings", fmt.Sprintf("object.roleRef.kind == 'ClusterRole' && object.roleRef.name == %q && object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount' && s.?namespace.orValue('') == %q && s.name == %q)",
 				tenantRole, remote.GrantNamespace, g.name())), "only the grant's own role may be bound, and only to itself"),
 			check(on("resourcequotas", fmt.Sprintf("object.metadata.name == %q && object.spec.?hard.orValue({}) == %s && !has(object.spec.scopes) && !has(object.spec.scopeSelector)", remote.GrantedName, g.quota())),
@@ -64,7 +66,7 @@ func (g Grant) policies() []Object {
 			check(on("services", "!has(object.spec.externalIPs)"), "external IPs could draw others' traffic"),
 			check(on("persistentvolumeclaims", "object.spec.?volumeName.orValue('') == (oldObject == null ? '' : oldObject.spec.?volumeName.orValue(''))"+
 				" && (oldObject != null || !has(object.spec.selector) && !has(object.spec.dataSourceRef))"), "a claim may not pick among this cluster's volumes"),
-			check(on("endpointslices", "object.metadata.name == 'peerlet-home-api'"), "only the home API server's endpoints may be written"),
+			check(on("endpointslices", fmt.Sprintf("%t || object.metadata.name == 'peerlet-home-api'", g.Tunnel)), "only the home API server's endpoints may be written"),
 			check(on("pods", "object.spec.?automountServiceAccountToken.orValue(true) == false && object.spec.?serviceAccountName.orValue('default') == 'default'"+
 				" && !object.spec.?volumes.orValue([]).exists(v, v.?projected.?sources.orValue([]).exists(s, has(s.serviceAccountToken) || has(s.podCertificate)))"),
 				"no credentials of this cluster may be had"),
@@ -77,9 +79,9 @@ func (g Grant) policies() []Object {
 			check("object.?path.orValue('') in ['stats/summary', '/stats/summary'] && !request.name.contains(':')", "only a node's usage summary may be read")))
 }
 
-func (g Grant) policy(name string, rules []admission.NamedRuleWithOperations, checks ...admission.Validation) []Object {
+func (g Grant) policy(name string, rules []admission.NamedRuleWithOperations, checks ...admission.Validation) []cluster.Object {
 	name = g.name() + "-" + name
-	return []Object{
+	return []cluster.Object{
 		&admission.ValidatingAdmissionPolicy{ObjectMeta: g.meta("", name), Spec: admission.ValidatingAdmissionPolicySpec{
 			FailurePolicy:    new(admission.Fail),
 			MatchConstraints: &admission.MatchResources{ResourceRules: rules},

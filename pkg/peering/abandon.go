@@ -18,6 +18,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/nodeprovider"
+	"peerlet.dev/peerlet/pkg/tunnel"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -48,6 +49,7 @@ func Abandon(ctx context.Context, h *home.Cluster, name string) error {
 	}
 	return errors.Join(
 		cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{})),
+		tunnel.Abandon(ctx, h, name),
 		cluster.IgnoreNotFound(leases.Delete(ctx, name, metav1.DeleteOptions{})))
 }
 

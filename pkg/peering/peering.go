@@ -21,6 +21,7 @@ import (
 	"peerlet.dev/peerlet/pkg/metrics"
 	"peerlet.dev/peerlet/pkg/nodeprovider"
 	"peerlet.dev/peerlet/pkg/reflector"
+	"peerlet.dev/peerlet/pkg/tunnel"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -35,6 +36,8 @@ type Config struct {
 	Remote cluster.Loader
 	// HomeAPI is where offloaded pods reach the home API server.
 	HomeAPI reflector.Address
+	// Program is what a tunnel's pods run.
+	Program tunnel.Program
 	// Listener is for the kubelet API. It stays open when Run returns.
 	Listener *net.TCPListener
 	// Replica is shared by the peerings of one process.

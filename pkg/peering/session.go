@@ -17,6 +17,7 @@ import (
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/placement"
 	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/tunnel"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -56,6 +57,7 @@ func (s *session) run(ctx context.Context) (err error) {
 	}
 	parts, running := errgroup.WithContext(ctx)
 	parts.Go(func() error { s.keepStatus(running); return nil })
+	parts.Go(func() error { tunnel.Run(running, h, s.remote, s.Program); return nil })
 	parts.Go(func() error { return s.awaitKubeconfig(running) })
 	parts.Go(func() error { return s.awaitAbandonment(running) })
 	parts.Go(func() error {
@@ -112,6 +114,9 @@ func (s *session) withdraw(ctx context.Context) error {
 	}
 	if err := h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{}); cluster.IgnoreNotFound(err) != nil {
 		return err
+	}
+	if offer := h.Offer(name); offer != nil && offer.Status.TunnelParts {
+		return errors.New("the tunnel's parts are still being removed")
 	}
 	message := "nothing of this peering is left in the remote cluster"
 	if len(left) > 0 {

@@ -32,6 +32,7 @@ spec:
             - --metrics-address=:8080
             - --webhook-port=9443
             - --webhook-service={{ .Release.Name }}
+            - {{ print "--image=" (include "peerlet.image" .) | quote }}
             - {{ print "--csr-signer=" .Values.csrSigner | quote }}
             - {{ print "--home-api-address=" .Values.homeAPIAddress | quote }}
             {{- range .Values.extraArgs }}

@@ -1,0 +1,111 @@
+package tunnel
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/tunnel/part"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+const (
+	// defaultMTU fits, with WireGuard's or VXLAN's headers, in the 1400 bytes that overlays on clouds leave.
+	defaultMTU         = 1340
+	defaultKeyLifetime = 30 * 24 * time.Hour
+)
+
+// deploy brings one side in step, and notes why it cannot.
+func (o *operator) deploy(ctx context.Context, s *site, loop work.Loop) error {
+	tunnel, offer := o.tunnel(), o.h.Offer(o.name())
+	if tunnel == nil || offer == nil || !s.atHome && o.r.Usable() != nil || !offer.Status.TunnelParts && s.atHome {
+		return nil
+	}
+	if !offer.Status.TunnelParts {
+		return o.record(ctx, true) // its event brings us back
+	}
+	err := o.apply(ctx, s, tunnel, offer, loop)
+	switch {
+	case err == nil:
+		s.refusal.Set("")
+	case apierrors.IsForbidden(err) && s.atHome:
+		s.refusal.Set(HomeMend + ": " + cluster.OneLine(err))
+	case apierrors.IsForbidden(err):
+		s.refusal.Set(RemoteMend + ": " + cluster.OneLine(err))
+	case !apierrors.IsConflict(err):
+		s.refusal.Set(fmt.Sprintf("cannot deploy the %s parts: %s", s, cluster.OneLine(err)))
+	}
+	return err
+}
+
+func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer, loop work.Loop) (err error) {
+	other := map[*site]*site{o.here: o.there, o.there: o.here}[s]
+	if err := live.Wait(ctx, s.secrets, s.services, s.pods); err != nil {
+		return err
+	}
+	// Nothing privileged starts at home until the remote has taken its share.
+	if s.atHome && s.load().key == nil && other.load().key == nil {
+		return nil
+	}
+	if !s.deployed.Swap(true) {
+		w := workloads{site: s, Program: o.Program}
+		objects := w.dataPath()
+		if !s.atHome {
+			w.tolerations, w.dnsAddress = offer.Spec.PodDefaults.Tolerations, cmp.Or(s.serviceOf(part.DNS).ClusterIP, tunnel.Status.DNS.Address)
+			objects = append(w.dataPath(), w.nameServer()...)
+		}
+		if err = s.applyBase(ctx); err == nil {
+			err = s.Apply(ctx, objects...)
+		}
+		if err != nil {
+			s.deployed.Store(false)
+			return err
+		}
+	}
+	// A key that the remote could not be told of would end a tunnel that works.
+	if o.r.Usable() == nil && other.refusal.Get() == "" || s.load().key == nil {
+		left, err := s.renew(ctx, cmp.Or(tunnel.Spec.KeyLifetime, &metav1.Duration{Duration: defaultKeyLifetime}).Duration)
+		if err != nil {
+			return err
+		}
+		loop.WakeAfter(left)
+	}
+	st := s.load()
+	st.config = o.configure(st.config, s, other, tunnel, offer)
+	return s.store(ctx, st)
+}
+
+// configure returns a side's settings. What is not known of the other side just now stays as it was.
+func (o *operator) configure(c part.Config, s, other *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer) part.Config {
+	c.Home, c.MTU, c.Unmapped = s.atHome, cmp.Or(int(tunnel.Spec.MTU), defaultMTU), tunnel.Spec.Unmapped
+	c.Own, c.Peer = tunnel.Status.HomeRanges, tunnel.Status.RemoteRanges
+	declared := tunnel.Spec.RemoteEndpoint
+	if key := other.load().publicKey(); key != nil {
+		c.PeerKey = key
+	}
+	if !s.atHome {
+		c.Own, c.Peer, declared, c.Domain = c.Peer, c.Own, tunnel.Spec.HomeEndpoint, cmp.Or(tunnel.Status.DNS.Domain, c.Domain)
+		if _, report := other.gateway(); report.NameServer.IsValid() {
+			c.NameServer, _ = c.Peer.Seen(report.NameServer)
+		}
+		c.Namespaces = map[string]string{}
+		for home, name := range offer.Status.Namespaces {
+			c.Namespaces[name] = home
+		}
+		for home, n := range o.r.Namespaces() {
+			c.Namespaces[n.Name] = home
+		}
+	}
+	if found := other.endpoints(); found != nil {
+		c.Endpoints = slices.DeleteFunc(append(found, string(declared)), func(endpoint string) bool { return endpoint == "" })
+	}
+	return c
+}

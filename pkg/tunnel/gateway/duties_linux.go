@@ -1,0 +1,100 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
+	"peerlet.dev/peerlet/pkg/tunnel/part"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+// publish keeps the gateway's report on its pod until ctx ends.
+func publish(ctx context.Context, p *part.Part, report part.Report, ranges *live.Value[*[]netip.Prefix], traffic *live.Value[part.Traffic]) {
+	work.Retry(ctx, "node", func(ctx context.Context) error {
+		node, err := p.CoreV1().Nodes().Get(ctx, p.Node, metav1.GetOptions{})
+		for _, address := range node.Status.Addresses {
+			if ip := part.IPv4(address.Address); ip.IsValid() && address.Type != corev1.NodeHostName {
+				report.Addresses = append(report.Addresses, ip)
+			}
+		}
+		return err
+	})
+	loop := work.NewLoop(ctx, "report")
+	ranges.Follow(ctx, loop.Wake)
+	traffic.Follow(ctx, loop.Wake)
+	var published []byte
+	loop.Run(ctx, func(ctx context.Context) error {
+		if report.Traffic = traffic.Get(); ranges.Get() != nil {
+			report.Ranges = *ranges.Get()
+		}
+		text, err := json.Marshal(report)
+		if err != nil || bytes.Equal(text, published) {
+			return err
+		}
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, part.AnnotationReport, text)
+		published = nil // a write that fails may have landed
+		if _, err = p.CoreV1().Pods(p.Namespace).Patch(ctx, p.Pod, types.MergePatchType, patch, metav1.PatchOptions{}); err == nil {
+			published = text
+		}
+		return err
+	})
+}
+
+// findPeer looks up the other gateway's endpoints until ctx ends. A load balancer's name moves.
+func findPeer(ctx context.Context, p *part.Part, paths *paths) {
+	loop := work.NewLoop(ctx, "endpoints")
+	p.Config.Follow(ctx, loop.Wake)
+	loop.Run(ctx, func(ctx context.Context) (failures error) {
+		loop.WakeAfter(5 * time.Second)
+		var candidates []netip.AddrPort
+		for _, endpoint := range p.Config.Get().Endpoints {
+			host, portText, splitErr := net.SplitHostPort(endpoint)
+			port, portErr := strconv.ParseUint(portText, 10, 16)
+			ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+			for _, ip := range ips {
+				candidates = append(candidates, netip.AddrPortFrom(ip.Unmap(), uint16(port)))
+			}
+			failures = errors.Join(failures, splitErr, portErr, err)
+			paths.setCandidates(candidates) // names come last, and a slow one must not hold up the addresses
+		}
+		return failures
+	})
+}
+
+// dropHomeEndpoints takes home's pods out of the remote Services in each outage, until ctx ends. Peerlet does that too,
+// and puts them back, but the same fault may have cut it off from this cluster.
+func dropHomeEndpoints(ctx context.Context, p *part.Part, traffic *live.Value[part.Traffic]) {
+	flowing := func(t part.Traffic) bool { return t.Transport != "" }
+	joined := metav1.ListOptions{LabelSelector: p.Ours().Labels + "," + v1alpha1.LabelJoined + "," + discoveryv1.LabelManagedBy + "=" + remote.SliceManager}
+	for traffic.Await(ctx, func(t part.Traffic) bool { return !flowing(t) }) {
+		patience, cancel := context.WithTimeout(ctx, part.Outage-part.Silence)
+		healed := traffic.Await(patience, flowing)
+		if cancel(); healed {
+			continue
+		}
+		for namespace := range p.Config.Get().Namespaces {
+			work.Retry(ctx, "home endpoints", func(ctx context.Context) error {
+				if flowing(traffic.Get()) {
+					return nil
+				}
+				return p.DiscoveryV1().EndpointSlices(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, joined)
+			})
+		}
+		traffic.Await(ctx, flowing)
+	}
+}

@@ -1,0 +1,117 @@
+package tunnel
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/tunnel/part"
+	"peerlet.dev/peerlet/pkg/work"
+)
+
+// findings is what a tunnel's connection status is made from.
+type findings struct {
+	traffic part.Traffic
+	// missing keeps the tunnel from working, and may pass by itself. faults will not, and may spare most traffic.
+	missing, faults []string
+	// failing is how long it has not worked.
+	failing time.Duration
+}
+
+func (f findings) works() bool { return f.traffic.Transport != "" && len(f.missing) == 0 }
+
+// connection lets a tunnel that was connected stay so through a gateway's restart, which must not unsettle the node.
+func (f findings) connection(old v1alpha1.Connection) v1alpha1.Connection {
+	switch {
+	case f.works():
+		return v1alpha1.Connection{
+			Status: v1alpha1.Connected, Message: strings.Join(f.faults, "; "), Transport: f.traffic.Transport,
+			RoundTrip: metav1.Duration{Duration: f.traffic.RoundTrip.Round(10 * time.Microsecond)}, LastHandshake: metav1.Unix(f.traffic.Handshake, 0),
+		}
+	case old.Status == v1alpha1.Connected && f.failing < part.Outage-part.Silence:
+		return old
+	}
+	down := v1alpha1.Connection{Status: v1alpha1.ConnectionError, Message: strings.Join(f.faults, "; "), LastHandshake: old.LastHandshake}
+	if len(f.faults) == 0 {
+		down.Message = cmp.Or(append(f.missing, "nothing arrives from the remote gateway")...)
+		if old.LastHandshake.IsZero() {
+			down.Status = v1alpha1.Connecting
+		}
+	}
+	return down
+}
+
+// keepStatus writes the TunnelEndpoint's status, and says which gateways need the relay, until ctx ends.
+func (o *operator) keepStatus(ctx context.Context, loop work.Loop, ends *live.Value[gateways]) {
+	var failed time.Time
+	loop.Run(ctx, func(ctx context.Context) error {
+		old := o.tunnel()
+		if old == nil {
+			return nil
+		}
+		homePod, here := o.here.gateway()
+		remotePod, there := o.there.gateway()
+		if here.Traffic.Transport == v1alpha1.TransportUDP || homePod == "" || remotePod == "" {
+			ends.Set(gateways{})
+		} else {
+			ends.Set(gateways{homePod, remotePod})
+		}
+
+		tunnel := old.DeepCopy()
+		status := &tunnel.Status
+		sides, err := mapRanges(old, o.h.Tunnels().All(), o.r.Origin.ID(), [2][]netip.Prefix{here.Ranges, there.Ranges})
+		status.HomeRanges, status.RemoteRanges = sides[0], sides[1]
+		status.DNS = v1alpha1.DNS{Address: cmp.Or(o.there.serviceOf(part.DNS).ClusterIP, status.DNS.Address), Domain: cmp.Or(here.Domain, status.DNS.Domain)}
+		found := o.find(here.Traffic, status, err)
+		if found.works() {
+			failed = time.Time{}
+		} else {
+			failed = cmp.Or(failed, time.Now())
+			if found.failing = time.Since(failed); found.failing < part.Outage-part.Silence {
+				loop.WakeAfter(part.Outage - part.Silence - found.failing)
+			}
+		}
+		if status.Connection = found.connection(status.Connection); equality.Semantic.DeepEqual(status, &old.Status) {
+			return nil
+		}
+		written, err := o.h.API.Tunnels.UpdateStatus(ctx, tunnel, metav1.UpdateOptions{})
+		if err == nil {
+			o.h.Tunnels().Put(written)
+		}
+		return cluster.IgnoreNotFound(err)
+	})
+}
+
+func (o *operator) find(traffic part.Traffic, status *v1alpha1.TunnelEndpointStatus, unmappable error) findings {
+	found := findings{traffic: traffic}
+	for _, s := range []*site{o.there, o.here} {
+		missing, stuck := s.problems()
+		// A remote that we cannot read may well run its parts. The traffic tells.
+		if s.synced() || traffic.Transport == "" {
+			found.missing = append(found.missing, missing...)
+		}
+		found.faults = append(append(found.faults, s.refusal.Get()), stuck...)
+	}
+	if len(status.HomeRanges) == 0 || len(status.RemoteRanges) == 0 || status.DNS.Address == "" || status.DNS.Domain == "" {
+		found.missing = append(found.missing, "the gateways have not reported their addresses")
+	}
+	if unmappable != nil {
+		found.faults = append(found.faults, unmappable.Error())
+	}
+	if fault := o.r.Health.Get(); fault != nil && traffic.Transport == "" {
+		found.faults = []string{fault.Message}
+	} else if fault := o.relayFault.Get(); fault != "" && traffic.Transport == "" {
+		found.missing = append(found.missing, "no UDP passes between the gateways, and "+fault)
+	}
+	found.faults = slices.DeleteFunc(found.faults, func(fault string) bool { return fault == "" })
+	return found
+}
