@@ -44,6 +44,7 @@ type Cluster struct {
 	Namespaces func() *live.Cache[*corev1.Namespace]
 	Services   func() *live.Cache[*corev1.Service]
 	Policies   func() *live.Cache[*networkingv1.NetworkPolicy]
+	Ingresses  func() *live.Cache[*networkingv1.Ingress]
 	Claims     func() *live.Cache[*corev1.PersistentVolumeClaim]
 	Volumes    func() *live.Cache[*corev1.PersistentVolume]
 	Classes    func() *live.Cache[*storagev1.StorageClass]
@@ -94,6 +95,7 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 	h.Namespaces = live.Lazy[*corev1.Namespace](ctx, core.Namespaces(), live.Filter{})
 	h.Services = live.Lazy[*corev1.Service](ctx, core.Services(""), live.Filter{})
 	h.Policies = live.Lazy[*networkingv1.NetworkPolicy](ctx, h.NetworkingV1().NetworkPolicies(""), live.Filter{})
+	h.Ingresses = live.Lazy[*networkingv1.Ingress](ctx, h.NetworkingV1().Ingresses(""), live.Filter{})
 	h.Claims = live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(""), live.Filter{})
 	h.Volumes = live.Lazy[*corev1.PersistentVolume](ctx, core.PersistentVolumes(), live.Filter{Labels: v1alpha1.LabelPeering})
 	h.Classes = live.Lazy[*storagev1.StorageClass](ctx, h.StorageV1().StorageClasses(), live.Filter{})

@@ -47,7 +47,7 @@ func Abandon(ctx context.Context, h *home.Cluster, name string) error {
 			return err
 		}
 	}
-	return errors.Join(
+	return errors.Join(h.Unpublish(ctx, name),
 		cluster.IgnoreNotFound(h.API.Tunnels.Delete(ctx, name, metav1.DeleteOptions{})),
 		tunnel.Abandon(ctx, h, name),
 		cluster.IgnoreNotFound(leases.Delete(ctx, name, metav1.DeleteOptions{})))

@@ -19,7 +19,7 @@ import (
 func (s *scope) joins(home *corev1.Service) bool {
 	return home != nil && s.tunnel().WireGuard() && s.n.Owner() != nil &&
 		!headless(home) && home.Spec.Type != corev1.ServiceTypeExternalName && len(home.Spec.Selector) > 0 &&
-		home.Annotations[v1alpha1.AnnotationExpose] != "true"
+		!exposed(home) && !s.backends.Has(home.Name)
 }
 
 func serviceOf(slice *discoveryv1.EndpointSlice) string {

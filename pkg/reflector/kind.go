@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -252,10 +253,13 @@ func (k *kind[T]) write(ctx context.Context, name string, present, want T) (T, e
 func (k *kind[T]) update(ctx context.Context, present, want T) (T, error) {
 	var none T
 	changed := present.DeepCopyObject().(T)
-	changed.SetLabels(merged(present.GetLabels(), want.GetLabels()))
-	changed.SetAnnotations(merged(present.GetAnnotations(), want.GetAnnotations()))
-	changed.SetOwnerReferences(want.GetOwnerReferences())
 	if k.merge(changed, want) {
+		for key := range strings.FieldsSeq(changed.GetAnnotations()[annotationCopied]) {
+			delete(changed.GetAnnotations(), key)
+		}
+		changed.SetLabels(merged(changed.GetLabels(), want.GetLabels()))
+		changed.SetAnnotations(merged(changed.GetAnnotations(), want.GetAnnotations()))
+		changed.SetOwnerReferences(want.GetOwnerReferences())
 		if equality.Semantic.DeepEqual(changed, present) {
 			return present, nil
 		}

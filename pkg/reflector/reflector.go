@@ -29,6 +29,11 @@ type Reflector struct {
 	remote *remote.Cluster
 	events record.EventRecorder
 	queue  work.Queue[key]
+	// publications has the objects whose addresses are to be reported, and opened the namespaces to search for Ingresses.
+	publications work.Queue[publication]
+	opened       work.Queue[string]
+	// offer is the last known, so that its removal changes no class.
+	offer atomic.Pointer[v1alpha1.ResourceOfferSpec]
 	// API is where offloaded pods reach the home API server.
 	API Address
 
@@ -45,6 +50,16 @@ type Reflector struct {
 // New returns a reflector that follows both clusters until ctx ends.
 func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, events record.EventRecorder) *Reflector {
 	f := &Reflector{home: h, remote: r, API: api, events: events, queue: work.NewQueue[key](ctx, "dependencies"), scopes: map[string]*scope{}}
+	f.publications, f.opened = work.NewQueue[publication](ctx, "publications"), work.NewQueue[string](ctx, "ingresses")
+	f.offer.Store(&v1alpha1.ResourceOfferSpec{})
+	h.Offers().Follow(ctx, r.Origin.Peering, func(_, current *v1alpha1.ResourceOffer) {
+		if current == nil {
+			return
+		}
+		if old := f.offer.Swap(&current.Spec); !maps.Equal(old.IngressClassMap, current.Spec.IngressClassMap) || !maps.Equal(old.LoadBalancerClassMap, current.Spec.LoadBalancerClassMap) {
+			f.each((*scope).review)
+		}
+	})
 	follow := func(start func() *live.Cache[*live.Stamp], keyOf func(s *scope, name string) key) func() *live.Cache[*live.Stamp] {
 		return sync.OnceValue(func() *live.Cache[*live.Stamp] {
 			start().Subscribe(ctx, func(old, current *live.Stamp) {
@@ -73,6 +88,9 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 		})
 	})
 	route(ctx, f, h.Services(), (*scope).serviceChanged)
+	route(ctx, f, h.Ingresses(), (*scope).ingressChanged)
+	followPublished(ctx, f, h.Services(), false)
+	followPublished(ctx, f, h.Ingresses(), true)
 	h.Policies().Subscribe(ctx, func(old, current *networkingv1.NetworkPolicy) {
 		policy := live.Either(old, current)
 		if s := f.scope(policy.Namespace); s != nil {
@@ -119,6 +137,13 @@ func (f *Reflector) ownNode(name string) bool {
 
 // Run keeps the copies in step until ctx ends.
 func (f *Reflector) Run(ctx context.Context) {
+	var others sync.WaitGroup
+	defer others.Wait()
+	others.Go(func() { f.publications.Run(ctx, 2, f.report) })
+	others.Go(func() {
+		f.opened.Run(ctx, 2, f.findIngresses)
+	})
+	_ = f.home.Ingresses().Wait(ctx) // they say which Services not to join; without the right to read them, none is published
 	f.queue.Run(ctx, workers, func(ctx context.Context, k key) error {
 		if err := f.remote.Usable(); err != nil {
 			f.queue.AddAfter(k, recheck)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,15 +32,20 @@ type scope struct {
 	services   *kind[*corev1.Service]
 	slices     *kind[*discoveryv1.EndpointSlice]
 	policies   *kind[*networkingv1.NetworkPolicy]
+	// ingresses starts its watch at the first call.
+	ingresses        func() *kind[*networkingv1.Ingress]
+	watchesIngresses atomic.Bool
 
 	// mu guards the fields below and the kinds' entries. Cache subscribers take it, so no cache is written under it.
 	mu   sync.Mutex
 	pods map[types.UID]holder[*corev1.Pod]
 	// Home Services, by name, hold their copies while there are pods, or while joined. The home API's has the empty name.
 	homeServices map[string]holder[*corev1.Service]
-	// The same for the EndpointSlices of joined Services, and the NetworkPolicies that have selected a pod.
-	homeSlices   map[string]holder[*discoveryv1.EndpointSlice]
-	homePolicies map[string]holder[*networkingv1.NetworkPolicy]
+	// The same for the EndpointSlices of joined Services, published Ingresses, and the NetworkPolicies that have selected a pod.
+	homeSlices    map[string]holder[*discoveryv1.EndpointSlice]
+	homeIngresses map[string]holder[*networkingv1.Ingress]
+	homePolicies  map[string]holder[*networkingv1.NetworkPolicy]
+	backends      sets.Set[string] // the Services behind Ingresses that are to be published
 	// unclaimed has the running copies from an earlier run that no Hold has spoken for yet.
 	unclaimed sets.Set[types.UID]
 	warned    sets.Set[string] // Services known to select pods without an address
@@ -57,6 +63,7 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 		Reflector: f, n: n, lifetime: ctx, unclaimed: sets.Set[types.UID]{}, warned: sets.Set[string]{},
 		pods: map[types.UID]holder[*corev1.Pod]{}, homeServices: map[string]holder[*corev1.Service]{},
 		homePolicies: map[string]holder[*networkingv1.NetworkPolicy]{}, homeSlices: map[string]holder[*discoveryv1.EndpointSlice]{},
+		homeIngresses: map[string]holder[*networkingv1.Ingress]{}, backends: sets.Set[string]{},
 	}
 	n.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
 		s.mu.Lock()
@@ -75,13 +82,19 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	s.services = newKind(ctx, s, "Service", core.Services(n.Name), n.Services, mergeService, s.apiService())
 	s.slices = newKind(ctx, s, "EndpointSlice", f.remote.DiscoveryV1().EndpointSlices(n.Name), n.Slices, mergeSlice, apiSlice)
 	s.policies = newKind(ctx, s, "NetworkPolicy", f.remote.NetworkingV1().NetworkPolicies(n.Name), n.Policies, mergePolicy, "")
-	s.slices.accounted = s.slicesAccounted
+	s.slices.accounted, s.ingresses = s.slicesAccounted, sync.OnceValue(s.watchIngresses)
 	return s
 }
 
 // follow starts what does not wait for a pod, once the reflector passes home's changes on to the scope.
 func (s *scope) follow() {
 	s.n.ConfigMaps.Follow(s.lifetime, remote.Anchor, func(_, _ *corev1.ConfigMap) { s.review() })
+	s.n.Services.Subscribe(s.lifetime, func(old, current *corev1.Service) {
+		if service := live.Either(old, current); service.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			s.publications.Add(publication{false, s.n.Home, service.Name})
+		}
+	})
+	s.opened.Add(s.n.Home)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.following = true
@@ -227,6 +240,9 @@ func (s *scope) warnHolders(k key, err error) {
 		if service := s.homeServices[serviceOf(slice.object)].object; service != nil && slices.Contains(slice.keys, k) {
 			objects = append(objects, service)
 		}
+	}
+	if ingress := s.homeIngresses[k.name]; slices.Contains(ingress.keys, k) {
+		objects = append(objects, ingress.object)
 	}
 	if policy := s.homePolicies[k.name]; slices.Contains(policy.keys, k) {
 		objects = append(objects, policy.object)

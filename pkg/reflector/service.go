@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/live"
@@ -28,13 +29,14 @@ func (s *scope) renamed() bool { return s.n.Name != s.n.Home }
 
 func headless(service *corev1.Service) bool { return service.Spec.ClusterIP == corev1.ClusterIPNone }
 
-// holdServices decides which of the namespace's Services have copies, under the scope's lock, as for holdService.
+// holdServices decides which Services, and Ingresses and slices with them, have copies, under the scope's lock, as for holdService.
 func (s *scope) holdServices() {
 	var api []key
 	if len(s.pods) > 0 {
 		api = s.holdAPI()
 	}
 	replace(s, s.homeServices, "", nil, api...)
+	s.holdIngresses()
 	for _, service := range s.home.Services().In(s.n.Home) {
 		s.holdService(service)
 	}
@@ -46,12 +48,12 @@ func (s *scope) holdService(home *corev1.Service) {
 		return // holdAPI stands in for it
 	}
 	var keys []key
-	joined := s.joins(home)
-	hold := func(name string, content func(*corev1.Service, *remote.Namespace) *corev1.Service) {
+	joined, class := s.joins(home), s.offer.Load().LoadBalancerClassMap[ptr.Deref(home.Spec.LoadBalancerClass, "")]
+	hold := func(name string, content func(*corev1.Service, *remote.Namespace, string) *corev1.Service) {
 		keys = append(keys, s.services.hold(name, source[*corev1.Service]{
-			version: func() string { return home.ResourceVersion + strconv.FormatBool(joined) },
+			version: func() string { return home.ResourceVersion + strconv.FormatBool(joined) + class },
 			fetch: func(context.Context, *corev1.Service) (*corev1.Service, time.Time, error) {
-				service := content(home, s.n)
+				service := content(home, s.n, class)
 				if joined {
 					service.Labels = map[string]string{v1alpha1.LabelJoined: "true"}
 				}
@@ -120,7 +122,7 @@ func (s *scope) warnUnreachable(service *corev1.Service, pod *corev1.Pod) {
 func sameLabels(a, b *corev1.Pod) bool { return maps.Equal(a.Labels, b.Labels) }
 
 // remoteService returns the copy of a Service. It selects only our pods, and is closed to the outside unless annotated.
-func remoteService(home *corev1.Service, n *remote.Namespace) *corev1.Service {
+func remoteService(home *corev1.Service, n *remote.Namespace, class string) *corev1.Service {
 	service := &corev1.Service{Spec: *home.Spec.DeepCopy()}
 	spec := &service.Spec
 	if spec.Type == corev1.ServiceTypeExternalName {
@@ -142,20 +144,20 @@ func remoteService(home *corev1.Service, n *remote.Namespace) *corev1.Service {
 	if len(spec.Selector) > 0 {
 		spec.Selector[v1alpha1.LabelOrigin] = n.Labels[v1alpha1.LabelOrigin]
 	}
-	if home.Annotations[v1alpha1.AnnotationExpose] == "true" {
-		// Annotations are how a load balancer is made internal.
-		service.Annotations = maps.Clone(home.Annotations)
-		delete(service.Annotations, corev1.LastAppliedConfigAnnotation)
+	if spec.LoadBalancerClass = nil; exposed(home) {
+		if service.Annotations = published(home.Annotations, class); class != "" && spec.Type == corev1.ServiceTypeLoadBalancer {
+			spec.LoadBalancerClass = &class
+		}
 		return service
 	}
 	spec.Type, spec.ExternalTrafficPolicy = corev1.ServiceTypeClusterIP, ""
-	spec.LoadBalancerClass, spec.LoadBalancerSourceRanges, spec.AllocateLoadBalancerNodePorts = nil, nil, nil
+	spec.LoadBalancerSourceRanges, spec.AllocateLoadBalancerNodePorts = nil, nil
 	return service
 }
 
 // addressedTwin gives a headless Service the one address that a pinned name needs.
-func addressedTwin(home *corev1.Service, n *remote.Namespace) *corev1.Service {
-	twin := remoteService(home, n)
+func addressedTwin(home *corev1.Service, n *remote.Namespace, class string) *corev1.Service {
+	twin := remoteService(home, n, class)
 	twin.Spec.ClusterIP, twin.Spec.ClusterIPs = "", nil
 	if len(twin.Spec.Ports) == 0 {
 		const discard = 9
@@ -172,6 +174,10 @@ func mergeService(into, want *corev1.Service) bool {
 	into.Spec = *want.Spec.DeepCopy()
 	if want.Spec.Type != corev1.ServiceTypeExternalName {
 		into.Spec.ClusterIP, into.Spec.ClusterIPs, into.Spec.IPFamilies, into.Spec.IPFamilyPolicy = had.ClusterIP, had.ClusterIPs, had.IPFamilies, had.IPFamilyPolicy
+	}
+	if had.Type == corev1.ServiceTypeLoadBalancer && want.Spec.Type == had.Type {
+		into.Spec.LoadBalancerClass = had.LoadBalancerClass
+		return sameClass(into, want)
 	}
 	return (had.ClusterIP == corev1.ClusterIPNone) == headless(want)
 }

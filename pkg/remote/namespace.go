@@ -29,8 +29,9 @@ type Namespace struct {
 	Slices     *live.Cache[*discoveryv1.EndpointSlice]
 	Policies   *live.Cache[*networkingv1.NetworkPolicy]
 	Warnings   *live.Cache[*Warning]
-	// Claims starts on first use.
-	Claims func() *live.Cache[*corev1.PersistentVolumeClaim]
+	// These start on first use.
+	Ingresses func() *live.Cache[*networkingv1.Ingress]
+	Claims    func() *live.Cache[*corev1.PersistentVolumeClaim]
 
 	lifetime context.Context
 	close    context.CancelFunc
@@ -65,6 +66,7 @@ func (c *Cluster) watch(home, name string) *Namespace {
 		Secrets:    live.Watch[*corev1.Secret](ctx, core.Secrets(name), ours),
 		Services:   live.Watch[*corev1.Service](ctx, core.Services(name), ours),
 		Claims:     live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(name), ours),
+		Ingresses:  live.Lazy[*networkingv1.Ingress](ctx, c.NetworkingV1().Ingresses(name), ours),
 		Policies:   live.Watch[*networkingv1.NetworkPolicy](ctx, c.NetworkingV1().NetworkPolicies(name), ours),
 		Slices: live.Watch[*discoveryv1.EndpointSlice](ctx, c.DiscoveryV1().EndpointSlices(name),
 			live.Filter{Labels: ours.Labels + "," + discoveryv1.LabelManagedBy + "=" + SliceManager}),

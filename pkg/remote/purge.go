@@ -56,7 +56,7 @@ func (c *Cluster) Purge(ctx context.Context) ([]string, error) {
 		}
 	}
 	slices.Sort(left)
-	return left, nil
+	return left, c.home.Unpublish(ctx, c.Origin.Peering)
 }
 
 // clear removes our objects from a namespace. It removes the namespace too if its suffixed name shows that nobody else
@@ -71,7 +71,7 @@ func (c *Cluster) clear(ctx context.Context, home, name string) (kept bool, err 
 		}
 	}
 	for _, remove := range []func(context.Context, metav1.DeleteOptions, metav1.ListOptions) error{
-		c.DiscoveryV1().EndpointSlices(name).DeleteCollection, c.NetworkingV1().NetworkPolicies(name).DeleteCollection,
+		c.DiscoveryV1().EndpointSlices(name).DeleteCollection, c.NetworkingV1().NetworkPolicies(name).DeleteCollection, c.NetworkingV1().Ingresses(name).DeleteCollection,
 	} {
 		if err := remove(ctx, metav1.DeleteOptions{}, ours); err != nil && !apierrors.IsForbidden(err) {
 			return false, err

@@ -36,6 +36,7 @@ func Features(namespace string) []Feature {
 		{"remote warnings in kubectl describe", in("list watch", "", "events")},
 		{"storage", in("get list watch create update delete", "", "persistentvolumeclaims")},
 		{"offloading of pods that a NetworkPolicy selects", in("get list watch create update delete deletecollection", "networking.k8s.io", "networkpolicies")},
+		{"publishing of Ingresses", in("get list watch create update delete deletecollection", "networking.k8s.io", "ingresses")},
 		{"capacity from quotas", in("get list watch", "", "resourcequotas")},
 		{"the name kubernetes.default in pods", in("get list watch create update deletecollection", "discovery.k8s.io", "endpointslices")},
 		{"Services that lead through a tunnel to home's pods", in("get list watch create update delete deletecollection", "discovery.k8s.io", "endpointslices")},

@@ -29,8 +29,11 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ .Release.Namespace }}.peerlet.dev]
     verbs: [list, watch, update]
-  # Services that span both clusters.
+  # Services that span both clusters, and what is published remotely.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services/status], verbs: [update]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [update]}
   # Which addresses to publish.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kindnet], verbs: [get]}
   # Helm installs CRDs, but does not upgrade them.

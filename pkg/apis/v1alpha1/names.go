@@ -43,8 +43,12 @@ const (
 	AnnotationRemoteNamespace = Prefix + "remote-namespace"
 	AnnotationRemoteNode      = Prefix + "remote-node"
 
-	// AnnotationExpose set to "true" on a home Service keeps its NodePort or LoadBalancer type remotely.
+	// AnnotationExpose set to "true" on a home Service keeps its NodePort or LoadBalancer type remotely. On an Ingress it has that copied.
 	AnnotationExpose = Prefix + "expose"
+	// AddressPrefix and a peering's name make the annotation with the addresses that a published object has there.
+	AddressPrefix = "address." + Prefix
+	// AnnotationStatusFrom names the peering that has put its addresses into a published object's status.
+	AnnotationStatusFrom = Prefix + "status-from"
 
 	// LabelJoined, set to "true", marks a remote Service that also leads to home's pods, and the EndpointSlices that list those.
 	LabelJoined = Prefix + "joined"
