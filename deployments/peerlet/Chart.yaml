@@ -4,4 +4,4 @@ description: Makes remote Kubernetes clusters nodes of this one
 type: application
 version: 0.1.0
 appVersion: dev
-kubeVersion: ">=1.30.0-0"
+kubeVersion: ">=1.31.0-0"

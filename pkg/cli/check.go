@@ -17,6 +17,7 @@ import (
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/report"
+	"peerlet.dev/peerlet/pkg/tunnel"
 )
 
 type level int
@@ -226,6 +227,9 @@ func (c *checker) checkRemote(ctx context.Context, offer *v1alpha1.ResourceOffer
 	say(checkVersion(connection, "remote"))
 	namespaces, err := requireRemote(ctx, connection, c.homeID, offer)
 	say(verdict("the remote credentials can run pods", prefixed("remote cluster", err)))
+	if c.network == "wireguard" || c.network == "" && c.h.Tunnel(offer.Name).WireGuard() {
+		say(verdict("the remote credentials can run the tunnel", requireTunnel(ctx, connection, remote.TunnelNamespace(c.homeID), tunnel.RemoteMend)))
+	}
 	terms, _ := remote.ReadTerms(ctx, connection, c.homeID) // a failure was reported just now
 	features := []remote.Feature{remote.NodeFeature(), remote.StatsFeature(c.homeID, terms != nil)}
 	for _, namespace := range namespaces {
@@ -242,15 +246,15 @@ func (c *checker) checkRemote(ctx context.Context, offer *v1alpha1.ResourceOffer
 	}
 }
 
-// checkVersion asks for 1.30, the first with admission policies.
+// checkVersion asks for 1.31, the first whose schemas can validate address ranges.
 func checkVersion(connection *cluster.Connection, side string) finding {
 	info, err := connection.Discovery().ServerVersion()
 	if err != nil {
 		return finding{failed, "the " + side + " cluster's version cannot be read: " + err.Error(), "allow reading /version"}
 	}
 	text := "the " + side + " cluster runs Kubernetes " + info.GitVersion
-	if parsed, err := version.ParseGeneric(info.GitVersion); err != nil || parsed.LessThan(version.MajorMinor(1, 30)) {
-		return finding{failed, text, "upgrade it to 1.30 or later"}
+	if parsed, err := version.ParseGeneric(info.GitVersion); err != nil || parsed.LessThan(version.MajorMinor(1, 31)) {
+		return finding{failed, text, "upgrade it to 1.31 or later"}
 	}
 	return finding{text: text}
 }

@@ -13,6 +13,7 @@ import (
 func partCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: tunnel.PartCommand + " PART ORIGIN", Hidden: true, Args: cobra.ExactArgs(2),
+		Short: "Run a part of a tunnel, as its pods do", Example: "  virtual-kubelet tunnel-part gateway 0a584ea96d33838c",
 		RunE: func(command *cobra.Command, args []string) error {
 			run := parts()[args[0]]
 			if run == nil {

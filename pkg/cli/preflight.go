@@ -109,7 +109,7 @@ func (o *options) inspectRemote(ctx context.Context, h *home.Cluster, homeID str
 			_, err = requireRemote(ctx, connection, homeID, offer)
 		}
 		if err == nil && o.network == "wireguard" {
-			err = requireTunnel(ctx, connection, remote.TunnelNamespace(homeID), tunnel.RemoteMend)
+			return requireTunnel(ctx, connection, remote.TunnelNamespace(homeID), tunnel.RemoteMend)
 		}
 		if _, lacking := errors.AsType[missingRights](err); err == nil || lacking {
 			return err
@@ -167,8 +167,8 @@ func requireRemote(ctx context.Context, connection *cluster.Connection, homeID s
 
 func requireTunnel(ctx context.Context, connection *cluster.Connection, namespace, mend string) error {
 	err := require(ctx, connection, tunnel.Rights(namespace))
-	if _, lacking := errors.AsType[missingRights](err); lacking {
-		return fmt.Errorf("--network wireguard: %s, since %w", mend, err)
+	if lacks, lacking := errors.AsType[missingRights](err); lacking {
+		return fmt.Errorf("the credentials may not %s; %s", lacks[0], mend)
 	}
 	return err
 }

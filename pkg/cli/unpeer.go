@@ -173,7 +173,7 @@ func (u *unpeering) await(ctx context.Context, name string) (obstacle string, er
 func (u *unpeering) abandon(ctx context.Context, offer *v1alpha1.ResourceOffer, obstacle string) error {
 	// The list comes first: the offer is the only record of it.
 	fmt.Fprintf(u.stdout, "Removing peer %s at home only, because %s.\n", offer.Name, plain(obstacle))
-	if len(offer.Status.Namespaces) == 0 {
+	if len(offer.Status.Namespaces) == 0 && !offer.Status.TunnelParts {
 		fmt.Fprintln(u.stdout, "Nothing is left in the remote cluster.")
 	} else {
 		fmt.Fprintln(u.stdout, "These may be left in the remote cluster, and pods may still run there:")
@@ -182,6 +182,10 @@ func (u *unpeering) abandon(ctx context.Context, offer *v1alpha1.ResourceOffer, 
 		for _, namespace := range slices.Sorted(maps.Values(offer.Status.Namespaces)) {
 			fmt.Fprintf(u.stdout, "  namespace %s; to clean it there: kubectl --namespace %[1]s delete pods,services,secrets,configmaps --selector %s=%s\n",
 				namespace, v1alpha1.LabelOrigin, origin.ID())
+		}
+		if offer.Status.TunnelParts {
+			fmt.Fprintf(u.stdout, "  the tunnel's parts; to remove them there: kubectl --namespace %s delete daemonsets,deployments,services,secrets --selector %s=%s\n",
+				remote.TunnelNamespace(u.homeID), v1alpha1.LabelOrigin, origin.ID())
 		}
 	}
 	return explain(peering.Abandon(ctx, u.h, offer.Name))

@@ -100,7 +100,11 @@ func (f facts) peer() Peer {
 	f.health(&peer)
 	if f.tunnel != nil {
 		connection := f.tunnel.Status.Connection
-		if peer.Network = fmt.Sprintf("%s, %s", f.tunnel.Spec.Backend, cmp.Or(connection.Status, v1alpha1.Connecting)); f.tunnel.Down() && connection.Message != "" {
+		peer.Network = fmt.Sprintf("%s, %s", f.tunnel.Spec.Backend, cmp.Or(connection.Status, v1alpha1.Connecting))
+		if connection.Transport != "" {
+			peer.Network += fmt.Sprintf(" over %s, round trip %s, last handshake %s ago", connection.Transport, connection.RoundTrip.Duration, f.now.Sub(connection.LastHandshake.Time).Round(time.Second))
+		}
+		if (f.tunnel.Down() || f.tunnel.WireGuard()) && connection.Message != "" {
 			peer.Network += ": " + connection.Message
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,6 +22,7 @@ const (
 	// defaultMTU fits, with WireGuard's or VXLAN's headers, in the 1400 bytes that overlays on clouds leave.
 	defaultMTU         = 1340
 	defaultKeyLifetime = 30 * 24 * time.Hour
+	redeployPeriod     = 10 * time.Second
 )
 
 // deploy brings one side in step, and notes why it cannot.
@@ -36,11 +38,12 @@ func (o *operator) deploy(ctx context.Context, s *site, loop work.Loop) error {
 	switch {
 	case err == nil:
 		s.refusal.Set("")
+	case apierrors.IsConflict(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause): // an earlier tunnel's is going
 	case apierrors.IsForbidden(err) && s.atHome:
 		s.refusal.Set(HomeMend + ": " + cluster.OneLine(err))
 	case apierrors.IsForbidden(err):
 		s.refusal.Set(RemoteMend + ": " + cluster.OneLine(err))
-	case !apierrors.IsConflict(err):
+	default:
 		s.refusal.Set(fmt.Sprintf("cannot deploy the %s parts: %s", s, cluster.OneLine(err)))
 	}
 	return err
@@ -55,18 +58,23 @@ func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEn
 	if s.atHome && s.load().key == nil && other.load().key == nil {
 		return nil
 	}
-	if !s.deployed.Swap(true) {
-		w := workloads{site: s, Program: o.Program}
-		objects := w.dataPath()
+	// A workload that has no pod can go unnoticed.
+	missing, _ := s.problems()
+	if len(missing) > 0 {
+		loop.WakeAfter(redeployPeriod)
+	}
+	if last := time.Unix(s.deployed.Load(), 0); last.Unix() == 0 || len(missing) > 0 && time.Since(last) > redeployPeriod {
+		s.deployed.Store(time.Now().Unix())
+		w, objects := workloads{site: s, Program: o.Program}, []cluster.Object(nil)
 		if !s.atHome {
 			w.tolerations, w.dnsAddress = offer.Spec.PodDefaults.Tolerations, cmp.Or(s.serviceOf(part.DNS).ClusterIP, tunnel.Status.DNS.Address)
-			objects = append(w.dataPath(), w.nameServer()...)
+			objects = w.nameServer()
 		}
 		if err = s.applyBase(ctx); err == nil {
-			err = s.Apply(ctx, objects...)
+			err = s.Apply(ctx, append(objects, w.dataPath()...)...)
 		}
 		if err != nil {
-			s.deployed.Store(false)
+			s.deployed.Store(0)
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
 const (
@@ -21,6 +22,12 @@ const (
 // mapRanges returns the tunnel's mappings, with one for each range that is needed at home and remotely. Those that it
 // has stay, unless an older tunnel has come to the same choice. The seed spreads the homes that share a remote over the pool.
 func mapRanges(tunnel *v1alpha1.TunnelEndpoint, all []*v1alpha1.TunnelEndpoint, seed string, needed [2][]netip.Prefix) (sides [2]v1alpha1.Mappings, err error) {
+	// The remote's word is checked, since it could otherwise use up the pool that all peers share.
+	for side := range needed {
+		needed[side] = slices.DeleteFunc(slices.Clone(needed[side]), func(p netip.Prefix) bool {
+			return (p.Bits() != part.RangeBits || !p.Addr().Is4() || p != p.Masked()) && !slices.Contains(tunnel.Spec.Unmapped, v1alpha1.Range(p.String()))
+		})
+	}
 	taken, lost := slices.Concat(needed[:]...), map[v1alpha1.Range]bool{}
 	for _, other := range all {
 		older := cmp.Or(other.CreationTimestamp.Compare(tunnel.CreationTimestamp.Time), cmp.Compare(other.Name, tunnel.Name)) < 0
@@ -48,7 +55,7 @@ func mapRanges(tunnel *v1alpha1.TunnelEndpoint, all []*v1alpha1.TunnelEndpoint, 
 			case unmapped: // first, since it may lie inside a mapped range
 				sides[side] = slices.Insert(sides[side], 0, v1alpha1.Mapping{Range: text, SeenAs: text})
 			default:
-				free, found := freeIn(pool, prefix.Bits(), crc32.ChecksumIEEE([]byte(seed)), taken)
+				free, found := freeIn(pool, crc32.ChecksumIEEE([]byte(seed)), taken)
 				if !found {
 					err = fmt.Errorf("the addressPool %s has no room for %s; create the TunnelEndpoint again with a larger one", pool, prefix)
 					continue
@@ -60,12 +67,9 @@ func mapRanges(tunnel *v1alpha1.TunnelEndpoint, all []*v1alpha1.TunnelEndpoint, 
 	return sides, err
 }
 
-// freeIn returns the first range of that size in the pool, counting round from start, that overlaps none that is taken.
-func freeIn(pool netip.Prefix, bits int, start uint32, taken []netip.Prefix) (netip.Prefix, bool) {
-	const largest = 16 // a gateway reports no other size, and a smaller one would make this slow
-	if bits < pool.Bits() || bits > largest {
-		return netip.Prefix{}, false
-	}
+// freeIn returns the first range in the pool, counting round from start, that overlaps none that is taken.
+func freeIn(pool netip.Prefix, start uint32, taken []netip.Prefix) (netip.Prefix, bool) {
+	const bits = part.RangeBits
 	count, base := uint32(1)<<(bits-pool.Bits()), binary.BigEndian.Uint32(pool.Addr().AsSlice())
 	for i := range count {
 		address, _ := netip.AddrFromSlice(binary.BigEndian.AppendUint32(nil, base+(start+i)%count<<(32-bits)))

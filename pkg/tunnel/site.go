@@ -19,6 +19,9 @@ import (
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
+// maxAddresses is how many of its node's addresses a gateway can have the other one try.
+const maxAddresses = 8
+
 // site is one side of a tunnel.
 type site struct {
 	*cluster.Connection
@@ -29,8 +32,8 @@ type site struct {
 	pods     *live.Cache[*pod]
 	secrets  *live.Cache[*corev1.Secret]
 	services *live.Cache[*corev1.Service]
-	// deployed is cleared when something goes that may have to be made again.
-	deployed atomic.Bool
+	// deployed is when the objects were last written, in Unix seconds. It is cleared when one may have to be made again.
+	deployed atomic.Int64
 	// refusal says why the parts cannot be deployed.
 	refusal live.Value[string]
 }
@@ -92,7 +95,7 @@ func follow[T live.Object](ctx context.Context, s *site, cache *live.Cache[T], c
 	var none T
 	cache.Subscribe(ctx, func(_, current T) {
 		if current == none {
-			s.deployed.Store(false)
+			s.deployed.Store(0)
 		}
 		changed()
 	})
@@ -127,7 +130,7 @@ func (s *site) serviceOf(name string) *corev1.ServiceSpec {
 func (s *site) endpoints() (endpoints []string) {
 	_, report := s.gateway()
 	for _, port := range s.serviceOf(part.Gateway).Ports {
-		for _, address := range report.Addresses {
+		for _, address := range report.Addresses[:min(len(report.Addresses), maxAddresses)] {
 			endpoints = append(endpoints, netip.AddrPortFrom(address, uint16(port.NodePort)).String())
 		}
 	}

@@ -78,7 +78,7 @@ func (o *operator) start(ctx context.Context, jobs *sync.WaitGroup) {
 	o.h.Offers().Follow(ctx, o.name(), func(_, offer *v1alpha1.ResourceOffer) {
 		if offer != nil && offer.Generation != generation {
 			generation = offer.Generation
-			o.there.deployed.Store(false) // for the lender's tolerations
+			o.there.deployed.Store(0) // for the lender's tolerations
 		}
 		wake()
 	})

@@ -117,7 +117,9 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 		said, web := p.said(), p.submit("web")
 		web.await(say("name server"))
 		Expect(web.runs()).To(BeZero())
-		p.tunnel.changeStatus(func(t *v1alpha1.TunnelEndpoint) { t.Status.DNS = v1alpha1.DNS{Address: "10.96.0.53", Domain: "home.example"} })
+		p.tunnel.changeStatus(func(t *v1alpha1.TunnelEndpoint) {
+			t.Status.DNS = v1alpha1.DNS{Address: "10.96.0.53", Domain: "home.example"}
+		})
 		web.start().change(func(pod *corev1.Pod) { pod.Annotations["later"] = "yes" })
 		api := ContainElements(corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "kubernetes.default.svc"}, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "443"})
 		web.twin().await(HaveField("Annotations", And(HaveKey("later"), HaveKeyWithValue(v1alpha1.AnnotationTunnelDNS, "true"))),

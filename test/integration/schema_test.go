@@ -70,6 +70,26 @@ var _ = Describe("The schema", func() {
 		Expect(dryRun("ResourceOffer", strings.Repeat("a", 64), "", new(v1alpha1.ResourceOffer))).To(MatchError(ContainSubstring("at most 63")))
 	})
 
+	It("takes a tunnel with every field", func() {
+		Expect(dryRun("TunnelEndpoint", "full", `spec: {backend: WireGuard, addressPool: 10.128.0.0/12, unmapped: [10.244.0.0/20], mtu: 1420, keyLifetime: 24h,
+			homeEndpoint: "gateway.example.com:51820", remoteEndpoint: "192.0.2.7:65535"}`, new(v1alpha1.TunnelEndpoint))).To(Succeed())
+	})
+
+	DescribeTable("refuses a tunnel with", func(spec, cause string) {
+		Expect(dryRun("TunnelEndpoint", "bad", "spec: {backend: WireGuard, "+spec+"}", new(v1alpha1.TunnelEndpoint))).To(MatchError(ContainSubstring(cause)))
+	},
+		func(spec, _ string) string { return spec },
+		Entry(nil, `addressPool: "fd00::/8"`, "IPv6"),
+		Entry(nil, "addressPool: 10.1.0.0/16", "/14"),
+		Entry(nil, "unmapped: [10.244.0.1/16]", "IPv4 range"),
+		Entry(nil, "unmapped: [0.0.0.0/0]", "IPv4 range"),
+		Entry(nil, "homeEndpoint: gateway.example.com", "HOST:PORT"),
+		Entry(nil, `remoteEndpoint: "192.0.2.7:65536"`, "HOST:PORT"),
+		Entry(nil, `remoteEndpoint: "[fd00::1]:51820"`, "IPv4"),
+		Entry(nil, "mtu: 100", "mtu"),
+		Entry(nil, "keyLifetime: 30d", "keyLifetime"),
+	)
+
 	It("refuses a tunnel without a known backend", func() {
 		for _, rest := range []string{"", "spec: {}", "spec: {backend: Carrier}"} {
 			Expect(dryRun("TunnelEndpoint", "bad", rest, new(v1alpha1.TunnelEndpoint))).To(Satisfy(apierrors.IsInvalid), rest)

@@ -10,10 +10,6 @@ import (
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
-// rangeBits is the size of the ranges that addresses are mapped in. Taking them from the addresses in use, and not
-// from the nodes' podCIDRs, suits every CNI.
-const rangeBits = 16
-
 // world is what a gateway knows of its cluster. Remotely it has no Services or name server.
 type world struct {
 	self, nameServer netip.Addr
@@ -91,5 +87,5 @@ func rangeOf(ip netip.Addr, config *part.Config) netip.Prefix {
 			return unmapped.Prefix()
 		}
 	}
-	return netip.PrefixFrom(ip, rangeBits).Masked()
+	return netip.PrefixFrom(ip, part.RangeBits).Masked()
 }

@@ -18,6 +18,10 @@ const (
 	// GatewayPort takes WireGuard over UDP from anywhere, and over TCP from a port-forward.
 	GatewayPort = 51820
 
+	// RangeBits is the size of the ranges that addresses are mapped in. Taking them from the addresses in use, and not
+	// from the nodes' podCIDRs, suits every CNI.
+	RangeBits = 16
+
 	// PrivateKeyKey and ConfigKey are in the Secret that is named as the gateway.
 	PrivateKeyKey = "private-key"
 	ConfigKey     = "config"
