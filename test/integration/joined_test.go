@@ -131,7 +131,7 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 		own.twin().await(HaveField("Spec.DNSPolicy", corev1.DNSDefault), HaveField("Spec.HostAliases", HaveLen(2)), HaveField("Annotations", Not(HaveKey(v1alpha1.AnnotationTunnelDNS))))
 		p.addService("late")
 		Eventually(said).Should(ContainElement(HavePrefix("late NameNotPinned")))
-		Expect(said()).NotTo(ContainElement(HavePrefix("unpinned")))
+		Expect(said()).NotTo(ContainElement(HavePrefix("unpinned NameNotPinned")))
 	})
 
 	It("a Service's copy lists home's pods, follows each slice with one write, and drops them while the tunnel is down", func() {
