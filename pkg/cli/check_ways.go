@@ -20,6 +20,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/podreflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
@@ -97,7 +98,7 @@ func (c *checker) tryWebhook(ctx context.Context) finding {
 	switch {
 	case err != nil:
 		return finding{warned, "the webhook could not be tested: " + err.Error(), "allow creating pods in " + c.namespace}
-	case pod.Spec.Affinity == nil && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintKey }):
+	case pod.Spec.Affinity == nil && !podreflector.Asked(pod):
 		return finding{warned, "the home API server does not reach the webhook, so the namespace label " + v1alpha1.LabelOffload + " has no effect",
 			"start Peerlet with a --webhook-port that the API server can reach"}
 	}

@@ -13,10 +13,14 @@ import (
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
+// Asked reports whether a pod tolerates the virtual nodes' taint by its key. Tolerating everything is not consent.
+func Asked(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintKey })
+}
+
 // Refusal says why a pod may not leave home, or cannot run faithfully elsewhere. It is empty if the pod can go.
 func Refusal(pod *corev1.Pod, namespace *corev1.Namespace, offer *v1alpha1.ResourceOfferSpec) string {
-	asked := slices.Contains(v1alpha1.OffloadPolicies(), namespace.Labels[v1alpha1.LabelOffload]) ||
-		slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintKey })
+	asked := slices.Contains(v1alpha1.OffloadPolicies(), namespace.Labels[v1alpha1.LabelOffload]) || Asked(pod)
 	switch class, lenders := ptr.Deref(pod.Spec.RuntimeClassName, ""), offer.PodDefaults.RuntimeClassName; {
 	case remote.NodeBound(pod):
 		return "DaemonSet and static pods are never offloaded; keep this one off virtual nodes with a node affinity for `type NotIn [virtual-kubelet]`"

@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/pod-security-admission/policy"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/podreflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
@@ -21,17 +23,19 @@ type facts struct {
 	// remoteClaim reports whether the named claim's data is, or will be, in a remote cluster.
 	remoteClaim func(name string) bool
 	remoteClass func(name string) bool
+	security    policy.Evaluator
 }
 
 type peer struct {
-	offer   *v1alpha1.ResourceOffer
-	network bool
+	offer *v1alpha1.ResourceOffer
+	// tunnel is nil without a pod network.
+	tunnel *v1alpha1.TunnelEndpoint
 }
 
 // place changes the pod's tolerations and affinity, and nothing else.
 func place(pod *corev1.Pod, f facts) {
-	policy := f.namespace.Labels[v1alpha1.LabelOffload]
-	asked := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintKey })
+	offload := f.namespace.Labels[v1alpha1.LabelOffload]
+	asked := podreflector.Asked(pod)
 	virtual := func(operator corev1.NodeSelectorOperator, peerings ...string) corev1.NodeSelectorRequirement {
 		return corev1.NodeSelectorRequirement{Key: v1alpha1.LabelPeering, Operator: operator, Values: peerings}
 	}
@@ -43,13 +47,13 @@ func place(pod *corev1.Pod, f facts) {
 	if pod.Spec.NodeName != "" || remote.NodeBound(pod) {
 		return
 	}
-	if !slices.Contains(v1alpha1.OffloadPolicies(), policy) {
+	if !slices.Contains(v1alpha1.OffloadPolicies(), offload) {
 		keepHome()
 		return
 	}
 	toleration := corev1.Toleration{Key: v1alpha1.TaintKey, Operator: corev1.TolerationOpExists}
 	switch barred := f.barred(pod); {
-	case policy == v1alpha1.OffloadAlways:
+	case offload == v1alpha1.OffloadAlways:
 		Require(pod, virtual(corev1.NodeSelectorOpExists))
 	case asked, slices.ContainsFunc(pod.Spec.Volumes, f.remoteVolume): // with such a volume it could not run at home
 	case len(barred) > 0 && len(barred) == len(f.peers), !f.portable(pod):
@@ -58,7 +62,7 @@ func place(pod *corev1.Pod, f facts) {
 	case len(barred) > 0:
 		Require(pod, virtual(corev1.NodeSelectorOpNotIn, barred...))
 	}
-	if policy == v1alpha1.OffloadBurst {
+	if offload == v1alpha1.OffloadBurst {
 		// The preference alone loses to the scheduler's wish to spread, so virtual nodes then also have a
 		// PreferNoSchedule taint, which this toleration leaves in force.
 		toleration.Effect = corev1.TaintEffectNoSchedule

@@ -25,14 +25,17 @@ func (f facts) portable(pod *corev1.Pod) bool {
 		return false
 	}
 	return !spec.HostNetwork && !spec.HostPID && !spec.HostIPC && podreflector.Refusal(pod, f.namespace, &v1alpha1.ResourceOfferSpec{}) == "" &&
-		!f.callsService(pod) && (len(f.peers) > 0 || !f.served(pod))
+		(len(f.peers) > 0 || !f.served(pod) && !f.callsService(pod))
 }
 
 // barred names the peerings that would refuse the pod or cut it off.
 func (f facts) barred(pod *corev1.Pod) (names []string) {
-	served := f.served(pod)
+	if len(f.peers) == 0 {
+		return nil // nor are any Services gathered, under always
+	}
+	served, calls := f.served(pod), f.callsService(pod)
 	for _, p := range f.peers {
-		if served && !p.network || !f.admits(p.offer, pod) {
+		if served && p.tunnel == nil || calls && !p.tunnel.WireGuard() || !f.admits(p.offer, pod) {
 			names = append(names, p.offer.Name)
 		}
 	}
@@ -56,8 +59,7 @@ func (f facts) admits(offer *v1alpha1.ResourceOffer, pod *corev1.Pod) bool {
 		}
 	}
 	level := podsecurity.LevelVersion{Level: podsecurity.Level(cmp.Or(terms.PodSecurity, offer.Spec.PodSecurity)), Version: podsecurity.LatestVersion()}
-	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
-	return err == nil && policy.AggregateCheckResults(evaluator.EvaluatePod(level, &pod.ObjectMeta, &pod.Spec)).Allowed
+	return policy.AggregateCheckResults(f.security.EvaluatePod(level, &pod.ObjectMeta, &pod.Spec)).Allowed
 }
 
 // served reports whether a Service selects the pod.
@@ -69,7 +71,7 @@ func (f facts) served(pod *corev1.Pod) bool {
 
 var hostname = regexp.MustCompile(`[a-z][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)*`)
 
-// callsService reports whether the pod's spec seems to name a Service. Remotely, that leads to none of home's pods.
+// callsService reports whether the pod's spec seems to name a Service. Only Peerlet's own tunnel has that lead to home's pods.
 func (f facts) callsService(pod *corev1.Pod) bool {
 	isService := func(namespace, name string) bool {
 		service := f.service(namespace, name)

@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/pod-security-admission/policy"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/home"
@@ -36,11 +37,16 @@ type Webhook struct {
 
 	namespace, address string
 	pair               tls.Certificate
+	security           policy.Evaluator
 }
 
 // New returns the webhook of a process at the IP and port. The Service in the namespace may be empty.
 func New(namespace, service, ip string, port int) (*Webhook, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	security, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +58,7 @@ func New(namespace, service, ip string, port int) (*Webhook, error) {
 		template.DNSNames = []string{service + "." + namespace + ".svc"}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	return &Webhook{service, namespace, net.JoinHostPort(ip, strconv.Itoa(port)), tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}}, err
+	return &Webhook{service, namespace, net.JoinHostPort(ip, strconv.Itoa(port)), tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, security}, err
 }
 
 // Register keeps the home API server calling this process until ctx ends. Without a Service only one process may.

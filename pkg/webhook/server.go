@@ -32,7 +32,7 @@ const maxReview = 6 << 20
 // unchanged. The cluster is nil while there is no connection.
 func (w *Webhook) Serve(ctx context.Context, listener net.Listener, cluster func() *home.Cluster) {
 	mux := http.NewServeMux()
-	mux.Handle("POST /pods", review(cluster, patchPod))
+	mux.Handle("POST /pods", review(cluster, w.patchPod))
 	mux.Handle("POST /claims", review(cluster, patchClaim))
 	server := &http.Server{
 		Handler: http.MaxBytesHandler(mux, maxReview), ReadTimeout: 10 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: log.New(io.Discard, "", 0),
@@ -85,11 +85,12 @@ func review[T any](cluster func() *home.Cluster, patch func(context.Context, *ho
 	})
 }
 
-func patchPod(ctx context.Context, h *home.Cluster, namespace string, pod *corev1.Pod) (operations []operation, err error) {
+func (w *Webhook) patchPod(ctx context.Context, h *home.Cluster, namespace string, pod *corev1.Pod) (operations []operation, err error) {
 	f, err := gather(ctx, h, namespace)
 	if err != nil {
 		return nil, err
 	}
+	f.security = w.security
 	placed := pod.DeepCopy()
 	place(placed, f)
 	if len(placed.Spec.Tolerations) != len(pod.Spec.Tolerations) {
@@ -113,7 +114,7 @@ func gather(ctx context.Context, h *home.Cluster, name string) (f facts, err err
 		return f, err
 	}
 	for _, offer := range h.Offers().All() {
-		f.peers = append(f.peers, peer{offer, h.Tunnel(offer.Name) != nil})
+		f.peers = append(f.peers, peer{offer, h.Tunnel(offer.Name)})
 	}
 	f.services, f.service = h.Services().In(name), h.Services().Get
 	f.remoteClass = func(class string) bool { return storage.Ours(h, class) }
