@@ -3,6 +3,7 @@ package home
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -50,6 +52,8 @@ type Cluster struct {
 	Classes    func() *live.Cache[*storagev1.StorageClass]
 	// Slices holds the EndpointSlices, whose endpoints have only their addresses, conditions and nodes.
 	Slices func() *live.Cache[*discoveryv1.EndpointSlice]
+	// Pods holds where every unfinished pod is, which only a NetworkPolicy under a tunnel needs.
+	Pods func() *live.Cache[*Pod]
 	// Bursting is true while some namespace has the offload policy burst.
 	Bursting func() *live.Value[bool]
 	// ConfigMaps and Secrets tell of changes and hold no content.
@@ -57,6 +61,26 @@ type Cluster struct {
 	// Authentication holds the ConfigMap with the cluster's client CA.
 	Authentication func() *live.Cache[*corev1.ConfigMap]
 	Events         func() record.EventRecorder
+}
+
+// Pod is what a NetworkPolicy can tell of a pod.
+type Pod struct {
+	live.Stamp
+	Labels labels.Set
+	// IP is its IPv4 address, and invalid without one.
+	IP          netip.Addr
+	Node        string
+	HostNetwork bool
+}
+
+func summarise(pod *corev1.Pod) *Pod {
+	summary := &Pod{Stamp: live.StampOf(pod), Labels: pod.Labels, Node: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork}
+	for _, address := range pod.Status.PodIPs {
+		if ip, _ := netip.ParseAddr(address.IP); ip.Is4() {
+			summary.IP = ip
+		}
+	}
+	return summary
 }
 
 // AuthenticationConfigMap is in kube-system.
@@ -105,6 +129,9 @@ func New(ctx context.Context, connection *cluster.Connection, namespace string) 
 				slice.Endpoints[i] = discoveryv1.Endpoint{Addresses: e.Addresses, Conditions: e.Conditions, NodeName: e.NodeName}
 			}
 		})
+	})
+	h.Pods = sync.OnceValue(func() *live.Cache[*Pod] {
+		return live.Summarise(ctx, core.Pods(""), live.Filter{Fields: "status.phase!=Succeeded,status.phase!=Failed"}, summarise)
 	})
 	h.Bursting = sync.OnceValue(func() *live.Value[bool] { return h.followBursting(ctx) })
 	h.ConfigMaps, h.Secrets = stamps("configmaps"), stamps("secrets")

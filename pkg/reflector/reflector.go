@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
@@ -40,8 +40,12 @@ type Reflector struct {
 	// These start the home watch of a kind, which many peerings never need.
 	configMaps, secrets func() *live.Cache[*live.Stamp]
 
-	// namespaceChanges counts the changes to home's namespaces and their labels, which policies select by.
-	namespaceChanges atomic.Int64
+	// homePods starts the watch of all home pods, which only policies under a tunnel need.
+	homePods func() *live.Cache[*home.Pod]
+
+	// changes counts those at home that a policy's copy can depend on. While settling, the policies are due to be looked at.
+	changes  atomic.Int64
+	settling atomic.Bool
 
 	mu     sync.RWMutex
 	scopes map[string]*scope // by home namespace
@@ -91,25 +95,23 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 	route(ctx, f, h.Ingresses(), (*scope).ingressChanged)
 	followPublished(ctx, f, h.Services(), false)
 	followPublished(ctx, f, h.Ingresses(), true)
-	h.Policies().Subscribe(ctx, func(old, current *networkingv1.NetworkPolicy) {
-		policy := live.Either(old, current)
-		if s := f.scope(policy.Namespace); s != nil {
-			s.policyChanged(policy.Name, current)
-		}
+	route(ctx, f, h.Policies(), (*scope).policyChanged)
+	f.followPolicyPeers(ctx)
+	followSlices := sync.OnceFunc(func() {
+		route(ctx, f, h.Slices(), (*scope).sliceChanged)
+		h.Slices().Subscribe(ctx, func(old, current *discoveryv1.EndpointSlice) {
+			if service := serviceOf(live.Either(old, current)); service == apiName || service == dnsName {
+				f.peersChanged()
+			}
+		})
 	})
-	h.Namespaces().Subscribe(ctx, func(old, current *corev1.Namespace) {
-		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) {
-			f.namespaceChanges.Add(1)
-			f.each((*scope).touchPolicies)
-		}
-	})
-	followSlices := sync.OnceFunc(func() { route(ctx, f, h.Slices(), (*scope).sliceChanged) })
 	h.Tunnels().Follow(ctx, r.Origin.Peering, func(old, current *v1alpha1.TunnelEndpoint) {
 		if current.WireGuard() {
 			followSlices()
 		}
 		if old == nil || current == nil || old.UID != current.UID || old.Down() != current.Down() || !slices.Equal(old.Status.HomeRanges, current.Status.HomeRanges) {
 			f.each((*scope).review)
+			f.peersChanged()
 		}
 		if current == nil {
 			f.each((*scope).warnAll)

@@ -19,7 +19,9 @@ var _ = Describe("Publishing", func() {
 			spec.IngressClassMap, spec.LoadBalancerClassMap = map[string]string{"ours": "theirs"}, map[string]string{"home.example/lb": "remote.example/lb"}
 		}).declare("4")
 	})
-	asked := func() map[string]string { return map[string]string{v1alpha1.AnnotationExpose: "true", "internal": "yes"} }
+	asked := func() map[string]string {
+		return map[string]string{v1alpha1.AnnotationExpose: "true", "internal": "yes"}
+	}
 	balancer := func(s *corev1.Service) {
 		s.Annotations, s.Spec.Type, s.Spec.LoadBalancerClass = asked(), corev1.ServiceTypeLoadBalancer, new("home.example/lb")
 	}

@@ -13,6 +13,9 @@ func (r Range) Prefix() netip.Prefix {
 	return prefix
 }
 
+// DefaultPool is reserved address space that Linux routes, so no network of the user's is hidden by a tunnel's routes.
+const DefaultPool Range = "240.0.0.0/5"
+
 // Mapping says how the other cluster sees one range.
 type Mapping struct {
 	// Range is the addresses in their own cluster.
