@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build image dist generate verify lint test test-unit test-integration test-e2e test-chaos chaos demo
+.PHONY: help build image dist generate verify lint test test-unit test-integration test-e2e test-chaos chaos bench demo
 # The suites time real clusters, so they must not compete for the machine.
 .NOTPARALLEL:
 
@@ -59,6 +59,10 @@ test-chaos chaos: build
 	go test -c -o bin/chaos.test ./test/chaos
 	unset PEERLET_HOME PEERLET_REMOTE; HOME_NODES=0 REMOTE_NODES=0 exec hack/with-clusters \
 		bin/chaos.test -ginkgo.timeout=24h -seed=$(or $(SEED),1) $(CHAOS) $${FOCUS:+"-ginkgo.focus=$$FOCUS"}
+
+bench: build ## Measure in the lab, and print each figure beside its target; CASES="1000 streams" picks cases
+	go build -o bin/bench ./test/bench
+	bin/bench $(CASES)
 
 demo: build ## Start two clusters, peer them and run a workload remotely; Ctrl-C removes it all
 	@unset PEERLET_HOME PEERLET_REMOTE; exec hack/with-clusters hack/demo

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The figures of one turn.
+const (
+	burst = iota
+	single
+	removal
+	cpu
+	writes
+	memory
+	figures
+)
+
+// againstFloor has the floor and the program take turns with small pods. A ratio is the median of the rounds' ratios.
+func (l *lab) againstFloor(pods, rounds int, tokens bool) {
+	l.standIns()
+	l.turn("warm-up", floorNode, 200, tokens) // or the first turn would pay for the API servers' start
+	var ours, floors, ratios [figures][]float64
+	for round := range rounds {
+		turns := map[string][figures]float64{}
+		for i := range 2 {
+			node := []string{floorNode, virtualNode}[(round+i)%2]
+			turns[node] = l.turn(fmt.Sprint(node, "-", round), node, pods, tokens)
+		}
+		for f := range figures {
+			our, floor := turns[virtualNode][f], turns[floorNode][f]
+			ours[f], floors[f], ratios[f] = append(ours[f], our), append(floors[f], floor), append(ratios[f], our/floor)
+		}
+	}
+	compare := func(measure string, f int, unit string, bound float64) {
+		l.report(measure, median(ratios[f]), "x floor", atMost(bound), fmt.Sprintf("%.1f %s, floor %.1f; rounds %.2f", median(ours[f]), unit, median(floors[f]), ratios[f]))
+	}
+	compare("all Ready", burst, "s", 1.2)
+	compare("one pod, median", single, "ms", 1.2)
+	compare("all deleted", removal, "s", 1.2)
+	compare("CPU for each pod", cpu, "ms", 2)
+	mostWrites, mostMemory := atMost(6.2), atMost(120)
+	if tokens {
+		mostWrites = atMost(8.2)
+	}
+	l.report("writes for each pod", median(ours[writes]), "", mostWrites, fmt.Sprintf("floor %.2f", median(floors[writes])))
+	l.report("memory", median(ours[memory]), "MiB", mostMemory, fmt.Sprintf("floor %.0f", median(floors[memory])))
+}
+
+func (l *lab) turn(id, node string, pods int, tokens bool) (result [figures]float64) {
+	var p *process
+	if node == virtualNode {
+		p = l.serve()
+	} else {
+		p = start(command(os.Args[0], "floor"))
+		defer func() {
+			check(l.home.CoreV1().Nodes().Delete(ctx, node, metav1.DeleteOptions{}))
+			until("the floor's node to go", func() bool { return l.nodes.Get("", node) == nil })
+		}()
+		until("the floor's node", func() bool { return usable(l.nodes.Get("", node)) })
+	}
+	defer p.stop()
+	b := l.batch(id, node)
+	b.tokens = tokens
+	var singles []float64
+	for range 41 {
+		singles = append(singles, b.add(1)*1000)
+		time.Sleep(20 * time.Millisecond) // each pod should find the clusters at rest
+	}
+	result[single] = median(singles)
+
+	before, used := l.settled(), p.cpu()
+	go p.profile(l.name+".cpu", fmt.Sprint("profile?seconds=", pods/150))
+	result[burst] = b.add(pods)
+	result[writes] = l.settled().since(before).writes("") / float64(pods)
+	result[cpu], result[memory] = (p.cpu()-used)*1000/float64(pods), p.memory()
+	p.profile(l.name+".heap", "heap?gc=1")
+	before = l.traffic()
+	result[removal] = b.remove(l.delete)
+	l.settled().since(before)
+	return result
+}
