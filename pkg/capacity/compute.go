@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/conditions"
 )
 
 // Facts is what is known of the remote cluster.
@@ -34,7 +35,7 @@ type Facts struct {
 func compute(name string, spec *v1alpha1.ResourceOfferSpec, eligible []*corev1.Node, facts Facts) Group {
 	// A node that is down or cordoned has nothing to offer, but still says what kind of nodes the remote has.
 	usable := slices.DeleteFunc(slices.Clone(eligible), func(node *corev1.Node) bool {
-		return node.Spec.Unschedulable || !reports(node, corev1.NodeReady)
+		return node.Spec.Unschedulable || !conditions.Holds(node, corev1.NodeReady)
 	})
 	group := Group{Group: v1alpha1.Group{Name: name, Labels: sharedLabels(eligible)}}
 	for _, node := range eligible {
@@ -43,7 +44,7 @@ func compute(name string, spec *v1alpha1.ResourceOfferSpec, eligible []*corev1.N
 		}
 	}
 	for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
-		if len(usable) > 0 && !slices.ContainsFunc(usable, func(node *corev1.Node) bool { return !reports(node, pressure) }) {
+		if len(usable) > 0 && !slices.ContainsFunc(usable, func(node *corev1.Node) bool { return !conditions.Holds(node, pressure) }) {
 			group.Pressures = append(group.Pressures, pressure)
 		}
 	}
@@ -153,12 +154,6 @@ func isEligible(spec *v1alpha1.ResourceOfferSpec, node *corev1.Node) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !passing(taint)
 	}, false)
 	return !virtual && !repelled && labels.SelectorFromValidatedSet(spec.NodeSelector.Strings()).Matches(labels.Set(node.Labels))
-}
-
-func reports(node *corev1.Node, kind corev1.NodeConditionType) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == kind && c.Status == corev1.ConditionTrue
-	})
 }
 
 func sharedLabels(nodes []*corev1.Node) map[string]string {

@@ -4,20 +4,18 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/conditions"
 	"peerlet.dev/peerlet/pkg/home"
 )
 
 // onceReady calls ready whenever a node of the peering is seen Ready.
 func onceReady(ctx context.Context, h *home.Cluster, peering string, ready func()) {
 	h.Nodes().Subscribe(ctx, func(_, node *corev1.Node) {
-		if node != nil && node.Labels[v1alpha1.LabelPeering] == peering && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		}) {
+		if node != nil && node.Labels[v1alpha1.LabelPeering] == peering && conditions.Holds(node, corev1.NodeReady) {
 			ready()
 		}
 	})

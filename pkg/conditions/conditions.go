@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	nodeutil "k8s.io/component-helpers/node/util"
+	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 )
@@ -46,9 +48,20 @@ func UnknownNodeConditions() []corev1.NodeCondition {
 	return node.Status.Conditions
 }
 
+// Of returns one of the node's conditions, or the zero value.
+func Of(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
+	_, found := nodeutil.GetNodeCondition(&node.Status, kind)
+	return ptr.Deref(found, corev1.NodeCondition{})
+}
+
+// Holds reports whether the node's condition is True.
+func Holds(node *corev1.Node, kind corev1.NodeConditionType) bool {
+	return Of(node, kind).Status == corev1.ConditionTrue
+}
+
 // UpdateNodeCondition sets or adds one condition. Its transition time moves only when its status does.
 func UpdateNodeCondition(node *corev1.Node, kind corev1.NodeConditionType, state func() (status corev1.ConditionStatus, reason, message string)) {
-	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
+	i, _ := nodeutil.GetNodeCondition(&node.Status, kind)
 	if i < 0 {
 		i, node.Status.Conditions = len(node.Status.Conditions), append(node.Status.Conditions, corev1.NodeCondition{Type: kind})
 	}

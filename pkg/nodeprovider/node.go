@@ -88,8 +88,8 @@ func inheritConditions(want, current *corev1.Node) {
 		return
 	}
 	for i, ours := range want.Status.Conditions {
-		if j := slices.IndexFunc(current.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == ours.Type }); j >= 0 {
-			want.Status.Conditions[i] = current.Status.Conditions[j]
+		if found := conditions.Of(current, ours.Type); found.Type != "" {
+			want.Status.Conditions[i] = found
 		}
 	}
 }
@@ -115,12 +115,7 @@ func withSpec(current, want *corev1.Node) *corev1.Node {
 	node.Spec.Unschedulable = node.Spec.Unschedulable || want.Spec.Unschedulable
 
 	// A node that is being deleted is let go, so that it can be created again.
-	switch held := len(want.Finalizers) > 0 && node.DeletionTimestamp == nil; {
-	case !held:
-		node.Finalizers = slices.DeleteFunc(node.Finalizers, func(f string) bool { return f == v1alpha1.Finalizer })
-	case !slices.Contains(node.Finalizers, v1alpha1.Finalizer):
-		node.Finalizers = append(node.Finalizers, v1alpha1.Finalizer)
-	}
+	v1alpha1.Hold(node, len(want.Finalizers) > 0 && node.DeletionTimestamp == nil)
 	return node
 }
 

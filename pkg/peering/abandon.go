@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,7 +26,7 @@ import (
 // already, or gone. It can be called again.
 func Abandon(ctx context.Context, h *home.Cluster, name string) error {
 	err := h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) {
-		offer.Finalizers = slices.DeleteFunc(offer.Finalizers, func(f string) bool { return f == v1alpha1.Finalizer })
+		v1alpha1.Hold(offer, false)
 	})
 	if cluster.IgnoreNotFound(err) != nil {
 		return err

@@ -89,7 +89,7 @@ func (p *Peering) setLeader(leading bool) {
 
 // Over reports whether nothing is left to do for an offer, which may be nil.
 func Over(offer *v1alpha1.ResourceOffer) bool {
-	return offer == nil || meta.IsStatusConditionTrue(offer.Status.Conditions, v1alpha1.OfferWithdrawn) && !holds(offer)
+	return offer == nil || meta.IsStatusConditionTrue(offer.Status.Conditions, v1alpha1.OfferWithdrawn) && !v1alpha1.Held(offer)
 }
 
 // Run competes for the peering and serves it, again and again. It returns nil when ctx ends, and vnode.ErrWithdrawn

@@ -3,7 +3,6 @@ package peering
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -36,16 +35,12 @@ type session struct {
 	ledger  placement.Ledger
 }
 
-func holds(offer *v1alpha1.ResourceOffer) bool {
-	return slices.Contains(offer.Finalizers, v1alpha1.Finalizer)
-}
-
 func (s *session) run(ctx context.Context) (err error) {
 	h, name := s.Node.Home, s.Node.NodeName
 	// The finalizer comes before anything that a withdrawal would have to remove.
 	if err := h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) {
-		if s.offer = offer.UID; !holds(offer) && offer.DeletionTimestamp == nil {
-			offer.Finalizers = append(offer.Finalizers, v1alpha1.Finalizer)
+		if s.offer = offer.UID; offer.DeletionTimestamp == nil {
+			v1alpha1.Hold(offer, true)
 		}
 	}); err != nil {
 		return err
@@ -132,6 +127,6 @@ func (s *session) withdraw(ctx context.Context) error {
 			c.Reason, c.Message, c.ObservedGeneration = "Withdrawn", message, offer.Generation
 			meta.SetStatusCondition(&offer.Status.Conditions, c)
 		}
-		offer.Finalizers = slices.DeleteFunc(offer.Finalizers, func(f string) bool { return f == v1alpha1.Finalizer })
+		v1alpha1.Hold(offer, false)
 	}))
 }

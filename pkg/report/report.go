@@ -90,8 +90,8 @@ func (f facts) peer() Peer {
 	for _, node := range f.nodes {
 		used[node.Name] = corev1.ResourceList{corev1.ResourcePods: {}}
 		entry := Node{Name: node.Name, Used: used[node.Name], Offered: cmp.Or(f.offer.Group(node.Name), &v1alpha1.Group{}).Resources}
-		entry.Ready = conditionOf(node, corev1.NodeReady).Status == corev1.ConditionTrue
-		if c := conditionOf(node, conditions.Terminating); c.Status == corev1.ConditionTrue {
+		entry.Ready = conditions.Of(node, corev1.NodeReady).Status == corev1.ConditionTrue
+		if c := conditions.Of(node, conditions.Terminating); c.Status == corev1.ConditionTrue {
 			entry.Terminating = c.Reason
 		}
 		peer.Nodes = append(peer.Nodes, entry)
@@ -130,13 +130,6 @@ func (f facts) peer() Peer {
 	return peer
 }
 
-func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
-	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
-		return node.Status.Conditions[i]
-	}
-	return corev1.NodeCondition{}
-}
-
 func offloaded(pod *corev1.Pod) bool {
 	return !remote.Ended(pod) && !remote.NodeBound(pod) && pod.Status.Reason != v1alpha1.ReasonRefused
 }
@@ -152,7 +145,7 @@ func (f facts) health(peer *Peer) {
 		peer.Reason, peer.Message = "Remote"+c.Reason, c.Message
 	}
 	for _, node := range f.nodes {
-		if c := conditionOf(node, corev1.NodeReady); !peer.Ready {
+		if c := conditions.Of(node, corev1.NodeReady); !peer.Ready {
 			peer.Ready, peer.Reason, peer.Message = c.Status == corev1.ConditionTrue, c.Reason, c.Message
 		}
 	}

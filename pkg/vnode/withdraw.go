@@ -2,7 +2,6 @@ package vnode
 
 import (
 	"context"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -34,8 +33,8 @@ func DeleteNode(ctx context.Context, h *home.Cluster, peering, name string) erro
 	if err != nil || nodeprovider.CheckOurs(node, h.Namespace, peering) != nil {
 		return cluster.IgnoreNotFound(err)
 	}
-	if i := slices.Index(node.Finalizers, v1alpha1.Finalizer); i >= 0 {
-		node.Finalizers = slices.Delete(node.Finalizers, i, i+1)
+	if v1alpha1.Held(node) {
+		v1alpha1.Hold(node, false)
 		if _, err := nodes.Update(ctx, node, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
