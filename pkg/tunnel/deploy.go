@@ -103,6 +103,7 @@ func (o *operator) configure(c part.Config, s, other *site, tunnel *v1alpha1.Tun
 		c.Own, c.Peer, declared, c.Domain = c.Peer, c.Own, tunnel.Spec.HomeEndpoint, cmp.Or(tunnel.Status.DNS.Domain, c.Domain)
 		if _, report := other.gateway(); report.NameServer.IsValid() {
 			c.NameServer, _ = c.Peer.Seen(report.NameServer)
+			c.Aliases = aliases(&tunnel.Status, report.Ranges.Inner)
 		}
 		c.Namespaces = map[string]string{}
 		for home, name := range offer.Status.Namespaces {

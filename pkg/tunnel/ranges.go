@@ -79,3 +79,18 @@ func freeIn(pool netip.Prefix, start uint32, taken []netip.Prefix) (netip.Prefix
 	}
 	return netip.Prefix{}, false
 }
+
+// aliases lets offloaded pods use the addresses that kubectl shows at home: each other's, and those of home's pods and
+// Services, unless offloaded pods have such addresses too.
+func aliases(status *v1alpha1.TunnelEndpointStatus, inner []netip.Prefix) (all v1alpha1.Mappings) {
+	for _, offloaded := range status.RemoteRanges {
+		all = append(all, v1alpha1.Mapping{Range: offloaded.SeenAs, SeenAs: offloaded.Range})
+	}
+	for _, home := range status.HomeRanges {
+		shared := slices.ContainsFunc(status.RemoteRanges, func(m v1alpha1.Mapping) bool { return m.Range.Prefix().Overlaps(home.Range.Prefix()) })
+		if !shared && slices.Contains(inner, home.Range.Prefix()) {
+			all = append(all, home)
+		}
+	}
+	return all
+}

@@ -87,6 +87,14 @@ var _ = Describe("Mapping ranges", func() {
 		Expect(both(t)).To(HaveLen(1))
 	})
 
+	It("has an alias for each address that kubectl shows and that can mean nothing else", func() {
+		status := &v1alpha1.TunnelEndpointStatus{
+			RemoteRanges: v1alpha1.Mappings{{Range: "10.1.0.0/16", SeenAs: "240.0.0.0/16"}},
+			HomeRanges:   v1alpha1.Mappings{{Range: "10.1.0.0/16", SeenAs: "240.1.0.0/16"}, {Range: "10.2.0.0/16", SeenAs: "240.2.0.0/16"}, {Range: "192.168.0.0/16", SeenAs: "240.3.0.0/16"}},
+		}
+		Expect(aliases(status, prefixes("10.1.0.0/16", "10.2.0.0/16"))).To(Equal(v1alpha1.Mappings{{Range: "240.0.0.0/16", SeenAs: "10.1.0.0/16"}, status.HomeRanges[1]}))
+	})
+
 	DescribeTable("says why it cannot", func(spec v1alpha1.TunnelEndpointSpec, ranges int, cause string) {
 		var needed []netip.Prefix
 		for i := range ranges {

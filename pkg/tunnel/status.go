@@ -68,10 +68,14 @@ func (o *operator) keepStatus(ctx context.Context, loop work.Loop, ends *live.Va
 
 		tunnel := old.DeepCopy()
 		status := &tunnel.Status
-		sides, err := mapRanges(old, o.h.Tunnels().All(), o.r.Origin.ID(), [2][]netip.Prefix{here.Ranges, there.Ranges})
+		sides, err := mapRanges(old, o.h.Tunnels().All(), o.r.Origin.ID(), [2][]netip.Prefix{here.Ranges.All, there.Ranges.All})
 		status.HomeRanges, status.RemoteRanges = sides[0], sides[1]
 		status.DNS = v1alpha1.DNS{Address: cmp.Or(o.there.serviceOf(part.DNS).ClusterIP, status.DNS.Address), Domain: cmp.Or(here.Domain, status.DNS.Domain)}
 		found := o.find(here.Traffic, status, err)
+		// A home gateway whose node has died leaves its last report standing.
+		if there.Traffic.Transport == "" && o.r.Health.Get() == nil {
+			found.missing = append(found.missing, "nothing arrives from the home gateway")
+		}
 		if found.works() {
 			failed = time.Time{}
 		} else {

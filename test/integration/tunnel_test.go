@@ -74,7 +74,7 @@ var _ = Describe("A WireGuard tunnel", func() {
 	})
 	connect := func() (homeGateway handle[*corev1.Pod]) {
 		report := part.Report{
-			Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.9")}, Ranges: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")},
+			Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.9")}, Ranges: part.Ranges{All: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}},
 			NameServer: netip.MustParseAddr("10.244.0.10"), Domain: "home.test", Traffic: part.Traffic{Transport: v1alpha1.TransportUDP, RoundTrip: time.Millisecond, Handshake: 7},
 		}
 		for _, name := range []string{part.Agent, part.DNS, part.Gateway} {

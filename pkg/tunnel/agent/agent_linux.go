@@ -35,12 +35,17 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 	filter.Labels += "," + v1alpha1.LabelTunnelPart + "=" + part.Gateway
 	gateways := p.WatchPods(running, p.Namespace, filter, loop.Wake)
 	p.Config.Follow(running, loop.Wake)
+	offloaded := watchOffloaded(running, p, loop.Wake)
 	loop.Run(running, func(ctx context.Context) error {
 		if err := gateways.Wait(ctx); err != nil {
 			return err
 		}
+		chains, maps, err := offloaded.aliases(ctx, p.Config.Get(), p.IP)
+		if err != nil {
+			return err
+		}
 		loop.WakeAfter(repairPeriod)
-		if failure = apply(p, table, gateways.All()); failure != nil {
+		if failure = apply(p, table, chains, maps, gateways.All()); failure != nil {
 			stop()
 		}
 		return nil
@@ -59,14 +64,15 @@ func succeeded(ctx context.Context, p *part.Part) bool {
 	return err == nil && set.DeletionTimestamp == nil
 }
 
-func apply(p *part.Part, table *link.Table, gateways []*part.Pod) error {
+func apply(p *part.Part, table *link.Table, chains map[string]link.Chain, maps map[string]link.Map, gateways []*part.Pod) error {
 	config := p.Config.Get()
 	overlay, err := link.Join(table.Name, config.LinkKey, p.IP, config.MTU)
 	if err != nil {
 		return err
 	}
 	table.Check()
-	if err := table.Apply(map[string]link.Chain{"guard": overlay.Guard(), "sources": sources(table.Name, p.IP)}, nil); err != nil {
+	chains["guard"], chains["sources"] = overlay.Guard(), sources(table.Name, p.IP)
+	if err := table.Apply(chains, maps); err != nil {
 		return err
 	}
 	var gateway *part.Pod

@@ -24,7 +24,7 @@ import (
 )
 
 // publish keeps the gateway's report on its pod until ctx ends.
-func publish(ctx context.Context, p *part.Part, report part.Report, ranges *live.Value[*[]netip.Prefix], traffic *live.Value[part.Traffic]) {
+func publish(ctx context.Context, p *part.Part, report part.Report, ranges *live.Value[*part.Ranges], traffic *live.Value[part.Traffic]) {
 	work.Retry(ctx, "node", func(ctx context.Context) error {
 		node, err := p.CoreV1().Nodes().Get(ctx, p.Node, metav1.GetOptions{})
 		for _, address := range node.Status.Addresses {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -46,7 +45,7 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 	}
 	pods := p.WatchPods(ctx, "", filter, loop.Wake)
 	p.Config.Follow(ctx, loop.Wake)
-	var ranges live.Value[*[]netip.Prefix]
+	var ranges live.Value[*part.Ranges]
 	background.Go(func() { w.watch(ctx, &p.Config) })
 	background.Go(func() { findPeer(ctx, p, w.paths) })
 	background.Go(func() { publish(ctx, p, report, &ranges, &w.traffic) })

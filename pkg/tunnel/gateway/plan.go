@@ -27,11 +27,12 @@ type plan struct {
 	// backends is by the address that the other cluster sees.
 	backends map[frontend][]netip.AddrPort
 	// ranges is what must be mapped.
-	ranges []netip.Prefix
+	ranges part.Ranges
 }
 
 func (w world) plan(config *part.Config) plan {
-	p, ranges := plan{map[netip.Addr]netip.Addr{}, sets.Set[netip.Addr]{}, map[frontend][]netip.AddrPort{}, nil}, sets.Set[netip.Prefix]{}
+	p, ranges := plan{map[netip.Addr]netip.Addr{}, sets.Set[netip.Addr]{}, map[frontend][]netip.AddrPort{}, part.Ranges{}}, sets.Set[netip.Prefix]{}
+	hosts := sets.Set[netip.Prefix]{}
 	need := func(ip netip.Addr) (seen netip.Addr, mapped bool) {
 		if ip.IsValid() {
 			ranges.Insert(rangeOf(ip, config))
@@ -49,6 +50,9 @@ func (w world) plan(config *part.Config) plan {
 	}
 	members := config.Members(w.pods)
 	for ip, pod := range members {
+		if pod.HostNetwork {
+			hosts.Insert(rangeOf(ip, config))
+		}
 		// Another peer's pods have no agent on their node. Both gateways pick the same one, so that it sees both directions.
 		hop, found := agents[pod.Node]
 		if !found {
@@ -67,7 +71,6 @@ func (w world) plan(config *part.Config) plan {
 			p.beyond.Insert(ip)
 		}
 	}
-	need(w.nameServer)
 	for _, s := range w.services {
 		need(s.ip)
 	}
@@ -77,7 +80,9 @@ func (w world) plan(config *part.Config) plan {
 			p.backends[front] = backends
 		}
 	}
-	p.ranges = slices.SortedFunc(maps.Keys(ranges), netip.Prefix.Compare)
+	p.ranges.Inner = slices.SortedFunc(maps.Keys(ranges.Difference(hosts)), netip.Prefix.Compare)
+	need(w.nameServer)
+	p.ranges.All = slices.SortedFunc(maps.Keys(ranges), netip.Prefix.Compare)
 	return p
 }
 

@@ -61,7 +61,12 @@ var _ = Describe("A gateway's plan", func() {
 		c := config(remotely)
 		c.Unmapped = []v1alpha1.Range{"10.3.16.0/20"}
 		pods := append(agents, pod("ours", part.Place{IP: ip("10.2.0.5")}), pod("ours", part.Place{IP: ip("10.3.17.5")}), pod("theirs", part.Place{IP: ip("10.4.0.5")}))
-		Expect(fmt.Sprint(world{self: ip("10.1.0.2"), pods: pods}.plan(c).ranges)).To(Equal("[10.1.0.0/16 10.2.0.0/16 10.3.16.0/20]"))
+		Expect(fmt.Sprint(world{self: ip("10.1.0.2"), pods: pods}.plan(c).ranges.All)).To(Equal("[10.1.0.0/16 10.2.0.0/16 10.3.16.0/20]"))
+	})
+
+	It("tells the ranges of pods from those that other hosts may share", func() {
+		w := world{nameServer: ip("169.254.20.10"), pods: append(agents, pod("shop", part.Place{IP: ip("10.1.0.5")}), pod("shop", part.Place{IP: ip("192.168.7.7")}))}
+		Expect(fmt.Sprint(w.plan(config(atHome)).ranges)).To(Equal("{[10.1.0.0/16 169.254.0.0/16 192.168.0.0/16] [10.1.0.0/16]}"))
 	})
 
 	ready, draining := discoveryv1.EndpointConditions{}, discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true), Terminating: new(true)}

@@ -22,7 +22,7 @@ const (
 // chains translates addresses, and forwards nothing but the tunnel's traffic.
 func chains(config *part.Config, self netip.Addr) map[string]link.Chain {
 	source, destination, accept := link.Source(), link.Destination(), link.Verdict(expr.VerdictAccept)
-	arriving := []link.Rule{link.All(link.From(tunnelLink), loadFrontend(), link.Rule{&expr.Lookup{SourceRegister: link.Register, SetName: frontendsMap, IsDestRegSet: true}})}
+	arriving := []link.Rule{link.All(link.From(tunnelLink), loadFrontend(), link.Dispatch(frontendsMap))}
 	leaving := []link.Rule{link.All(link.To(overlayLink), accept)}
 	for _, own := range config.Own {
 		arriving = append(arriving, link.All(link.From(tunnelLink), destination.In(own.SeenAs.Prefix()), destination.Into(own.Range.Prefix())))

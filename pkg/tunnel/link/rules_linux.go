@@ -21,6 +21,11 @@ func All(pieces ...Rule) Rule { return slices.Concat(pieces...) }
 // Verdict ends a rule.
 func Verdict(kind expr.VerdictKind) Rule { return Rule{&expr.Verdict{Kind: kind}} }
 
+// Dispatch goes on in the chain that a Map has for the key in the registers, if it has one.
+func Dispatch(name string) Rule {
+	return Rule{&expr.Lookup{SourceRegister: Register, SetName: name, IsDestRegSet: true}}
+}
+
 // Is compares a piece of a packet's metadata.
 func Is(key expr.MetaKey, value ...byte) Rule {
 	return Rule{&expr.Meta{Key: key, Register: Register}, &expr.Cmp{Register: Register, Data: value}}

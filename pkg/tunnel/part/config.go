@@ -56,6 +56,8 @@ type Config struct {
 
 	// The rest is for the remote side. Namespaces gives the home name of each remote namespace of the peering.
 	Namespaces map[string]string `json:"namespaces,omitempty"`
+	// Aliases turn the addresses that home's API shows into those that work here.
+	Aliases v1alpha1.Mappings `json:"aliases,omitempty"`
 	// NameServer is home's, as seen from here, and Domain is home's too.
 	NameServer netip.Addr `json:"nameServer,omitzero"`
 	Domain     string     `json:"domain,omitempty"`
@@ -65,12 +67,18 @@ type Config struct {
 type Report struct {
 	// Addresses are its node's.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
-	// Ranges hold all the addresses of its cluster that the other may need.
-	Ranges []netip.Prefix `json:"ranges,omitempty"`
+	Ranges    Ranges       `json:"ranges,omitzero"`
 	// NameServer and Domain are its cluster's.
 	NameServer netip.Addr `json:"nameServer,omitzero"`
 	Domain     string     `json:"domain,omitempty"`
 	Traffic    Traffic    `json:"traffic,omitzero"`
+}
+
+// Ranges hold all the addresses of a cluster that the other may need.
+type Ranges struct {
+	All []netip.Prefix `json:"all,omitempty"`
+	// Inner are those with pods or Services and no node, so probably with no other host either.
+	Inner []netip.Prefix `json:"inner,omitempty"`
 }
 
 // Traffic is zero while nothing arrives through the tunnel.
