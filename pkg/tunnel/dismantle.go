@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/remote"
@@ -60,9 +59,7 @@ func (s *site) disarm(ctx context.Context) error {
 // resolving reports whether some offloaded pod may still have the name server in its resolv.conf.
 func (o *operator) resolving() bool {
 	for _, n := range o.r.Namespaces() {
-		if !n.Pods.Synced() && !apierrors.IsForbidden(n.Pods.Err()) || slices.ContainsFunc(n.Pods.All(), func(pod *corev1.Pod) bool {
-			return pod.Annotations[v1alpha1.AnnotationTunnelDNS] != "" && !remote.Ended(pod)
-		}) {
+		if !n.Pods.Synced() && !apierrors.IsForbidden(n.Pods.Err()) || slices.ContainsFunc(n.Pods.All(), func(pod *corev1.Pod) bool { return remote.TunnelDNS(pod) && !remote.Ended(pod) }) {
 			return true
 		}
 	}

@@ -12,12 +12,8 @@ import (
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
-const (
-	// defaultPool is reserved address space that Linux routes, so no network of the user's is hidden by our routes.
-	defaultPool v1alpha1.Range = "240.0.0.0/5"
-	// maxRanges is the schema's limit for each side.
-	maxRanges = 256
-)
+// maxRanges is the schema's limit for each side.
+const maxRanges = 256
 
 // mapRanges returns the tunnel's mappings, with one for each range that is needed at home and remotely. Those that it
 // has stay, unless an older tunnel has come to the same choice. The seed spreads the homes that share a remote over the pool.
@@ -39,7 +35,7 @@ func mapRanges(tunnel *v1alpha1.TunnelEndpoint, all []*v1alpha1.TunnelEndpoint, 
 	for side, present := range []v1alpha1.Mappings{tunnel.Status.HomeRanges, tunnel.Status.RemoteRanges} {
 		sides[side] = slices.DeleteFunc(slices.Clone(present), func(m v1alpha1.Mapping) bool { return lost[m.SeenAs] })
 	}
-	pool := cmp.Or(tunnel.Spec.AddressPool, defaultPool).Prefix()
+	pool := cmp.Or(tunnel.Spec.AddressPool, v1alpha1.DefaultPool).Prefix()
 	for side, ranges := range needed {
 		for _, prefix := range ranges {
 			text := v1alpha1.Range(prefix.String())
