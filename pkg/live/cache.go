@@ -33,6 +33,7 @@ type Cache[T Object] struct {
 	version string // how far the watch has got
 	synced  bool
 	err     error
+	listed  T // the newest arrival of the first list, which is stored only when whole
 
 	settle  func()
 	settled chan struct{} // closed at the first list or the first error
@@ -159,7 +160,7 @@ func (c *Cache[T]) Put(object T) {
 	}
 	c.write.Lock()
 	defer c.write.Unlock()
-	if newer(object.GetResourceVersion(), c.Version()) {
+	if !c.Synced() || newer(object.GetResourceVersion(), c.Version()) {
 		c.set(object)
 	}
 }
@@ -232,7 +233,7 @@ func (c *Cache[T]) replace(listed []T, version string) {
 		}
 	}
 	c.mu.Lock()
-	c.version, c.synced, c.err = version, true, nil
+	c.version, c.synced, c.err, c.listed = version, true, nil, none
 	c.mu.Unlock()
 	c.settle()
 }

@@ -75,6 +75,14 @@ var _ = Describe("a cache", func() {
 		Expect(cache.Get("ns", "a")).To(Equal(stamp("a", 9)))
 	})
 
+	It("takes replies before its first list, which then decides", func() {
+		cache := newCache[*Stamp]()
+		cache.Put(stamp("deleted", 5))
+		cache.Put(stamp("late", 9))
+		cache.replace(nil, "7")
+		Expect(cache.All()).To(ConsistOf(stamp("late", 9)))
+	})
+
 	It("believes a list from a cluster that was restored from a backup", func() {
 		cache := newCache[*Stamp]()
 		cache.replace([]*Stamp{stamp("a", 90), stamp("b", 91)}, "91")

@@ -39,6 +39,7 @@ type Resource interface {
 }
 
 // Watch caches a resource until ctx ends. Each object loses its managed fields, and whatever trim clears.
+// Objects share their equal parts.
 func Watch[T Resource, L runtime.Object](ctx context.Context, source Source[L], filter Filter, trim ...func(T)) *Cache[T] {
 	c := newCache[T]()
 	c.keep = func(object T) T {
@@ -46,6 +47,7 @@ func Watch[T Resource, L runtime.Object](ctx context.Context, source Source[L], 
 		for _, clear := range trim {
 			clear(object)
 		}
+		c.compact(object)
 		return object
 	}
 	go fill(ctx, source, filter, store[T, T]{c, c.keep})
@@ -86,6 +88,7 @@ func fill[O any, T Object, L runtime.Object](ctx context.Context, source Source[
 			return events, err
 		},
 	}, example, into, cache.ReflectorOptions{Name: "cache", Backoff: &wait.Backoff{Duration: time.Second, Jitter: 1}})
+	reflector.WatchListPageSize = 500 // or a second list would come whole
 
 	refused := false
 	wait.JitterUntilWithContext(klog.NewContext(ctx, log.V(2)), func(ctx context.Context) {
