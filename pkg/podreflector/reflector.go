@@ -52,7 +52,8 @@ type Reflector struct {
 
 // Run reconciles pods until ctx ends.
 func Run(ctx context.Context, config Config) {
-	r := &Reflector{Config: config, queue: work.NewQueue[types.NamespacedName](ctx, "pods"), metrics: metrics.From(ctx), traces: map[types.UID]trace{}, forced: map[types.UID]bool{}}
+	r := &Reflector{Config: config, metrics: metrics.From(ctx), traces: map[types.UID]trace{}, forced: map[types.UID]bool{}}
+	r.queue = work.NewFairQueue(ctx, "pods", r.lane)
 	if !work.Retry(ctx, "home caches", func(ctx context.Context) error {
 		return live.Wait(ctx, r.Pods, r.Home.Namespaces(), r.Home.Offers(), r.Home.Tunnels())
 	}) {

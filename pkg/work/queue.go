@@ -30,10 +30,17 @@ type Queue[K comparable] struct {
 
 // NewQueue returns a queue that lives until ctx ends. The name is for its metrics.
 func NewQueue[K comparable](ctx context.Context, name string) Queue[K] {
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedMaxOfRateLimiter(
+	return NewFairQueue(ctx, name, func(K) bool { return true })
+}
+
+// NewFairQueue is NewQueue with lanes that take turns, so that a long one holds up no other. The function must not block.
+func NewFairQueue[K, L comparable](ctx context.Context, name string, lane func(K) L) Queue[K] {
+	ordered := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: &lanes[K, L]{of: lane, keys: map[L][]K{}}})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Queue: ordered})
+	queue := workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedMaxOfRateLimiter(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[K](10*time.Millisecond, maxBackoff),
 		&workqueue.TypedBucketRateLimiter[K]{Limiter: rate.NewLimiter(200, 1000)},
-	))
+	), workqueue.TypedRateLimitingQueueConfig[K]{DelayingQueue: delaying})
 	context.AfterFunc(ctx, queue.ShutDown)
 	m := metrics.From(ctx)
 	return Queue[K]{queue, m.QueueDepth.WithLabelValues(name), m.Errors.WithLabelValues(name)}
@@ -99,10 +106,15 @@ func (q Queue[K]) process(ctx context.Context, key K, reconcile func(context.Con
 	} else {
 		klog.FromContext(ctx).V(2).Info("Will retry", "key", key, "err", err)
 	}
-	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+	seconds, asked := apierrors.SuggestsClientDelay(err)
+	if asked {
 		q.AddAfter(key, time.Duration(seconds)*time.Second)
 	} else {
 		q.AddRateLimited(key)
+	}
+	// An overloaded server gains nothing if the worker goes on to ask about the next key.
+	if apierrors.IsTooManyRequests(err) {
+		Sleep(ctx, min(time.Duration(max(seconds, 1))*time.Second, maxBackoff))
 	}
 }
 
