@@ -59,7 +59,7 @@ func (p *proxy) to(subresource string) http.Handler {
 			Rewrite: func(request *httputil.ProxyRequest) {
 				request.Out.URL, request.Out.Host, request.Out.Header = target, "", streamHeaders(request.Out.Header)
 			},
-			Transport: p.transport, FlushInterval: -1, BufferPool: p.buffers, ModifyResponse: plainError,
+			Transport: p.transport, FlushInterval: -1, BufferPool: p.buffers, ModifyResponse: asKubelet,
 			ErrorLog: log.New(io.Discard, "", 0), // callers hang up all the time
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 				http.Error(w, "remote cluster: "+err.Error(), http.StatusInternalServerError)
@@ -101,9 +101,10 @@ func streamHeaders(header http.Header) http.Header {
 	return out
 }
 
-// plainError turns the API server's Status into the bare text that a kubelet would send.
-func plainError(response *http.Response) error {
+// asKubelet turns the API server's Status into the bare text that a kubelet would send, and lets a stream finish.
+func asKubelet(response *http.Response) error {
 	if response.StatusCode < http.StatusBadRequest {
+		finishInOrder(response)
 		return nil
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, 64<<10))
