@@ -19,7 +19,8 @@ import (
 
 // mark records that a create may follow, and lets the pod outlast an outage.
 func (j *job) mark(ctx context.Context, offer *v1alpha1.ResourceOffer) error {
-	written, err := patch(ctx, j.Home.CoreV1().Pods(j.key.Namespace), j.home, marked(j.home, j.n.Pods.Version(), offer.Spec.OutageTolerance))
+	part := &corev1.Pod{ObjectMeta: j.home.ObjectMeta, Spec: corev1.PodSpec{Tolerations: j.home.Spec.Tolerations}} // a whole pod is slow to compare
+	written, err := patch(ctx, j.Home.CoreV1().Pods(j.key.Namespace), part, marked(part, j.n.Pods.Version(), offer.Spec.OutageTolerance))
 	if err == nil {
 		j.home = written
 		j.Pods.Put(written)

@@ -31,7 +31,8 @@ import (
 // ErrWithdrawn is how Run ends once a withdrawal has drained the node.
 var ErrWithdrawn = errors.New("the offer is withdrawn")
 
-const defaultWorkers = 32
+// defaultWorkers start only as needed. A distant remote needs many, since each waits for one round trip at a time.
+const defaultWorkers = 64
 
 // Node is one virtual node. It runs once.
 type Node struct {
