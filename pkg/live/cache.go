@@ -153,7 +153,7 @@ func Either[T Object](old, current T) T {
 	return current
 }
 
-// Put takes over the reply to a write, unless the watch is already past it.
+// Put takes over the reply to a write, unless the watch is already past it. The caller must not change it afterwards.
 func (c *Cache[T]) Put(object T) {
 	if c.keep != nil {
 		object = c.keep(object)

@@ -22,13 +22,13 @@ func (c *Cache[T]) compact(object T) {
 	}
 }
 
-// relative returns the object whose name starts most like this one's, out of a few, or nil if this state is known.
+// relative returns the object whose name starts most like this one's, out of a few, or nil if this state is no news.
 func (c *Cache[T]) relative(object T) T {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	var none T
 	name, others := object.GetName(), c.objects[object.GetNamespace()]
-	if old := others[name]; old != none && old.GetResourceVersion() == object.GetResourceVersion() {
+	if old := others[name]; old != none && !newer(object.GetResourceVersion(), old.GetResourceVersion()) {
 		return none
 	}
 	best, longest, tries := c.listed, -1, 16
