@@ -80,7 +80,8 @@ func (l *lab) streams() {
 			port := freePort()
 			defer listening(w.kubectl("port-forward", pod, port+":8080"), port).stop()
 			seconds = timed(func() {
-				response := kit.Must(http.Get("http://127.0.0.1:" + port + "/file"))
+				response, err := http.Get("http://127.0.0.1:" + port + "/file")
+				check(err)
 				defer response.Body.Close()
 				bytes = kit.Must(io.Copy(io.Discard, response.Body))
 			})
