@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build image dist generate verify lint test test-unit test-integration test-e2e test-chaos chaos bench demo
+.PHONY: help build image dist generate verify lint test test-unit test-integration test-e2e test-tunnel test-chaos chaos bench bench-tunnel probe demo
 # The suites time real clusters, so they must not compete for the machine.
 .NOTPARALLEL:
 
@@ -35,7 +35,7 @@ lint: ## Run golangci-lint
 	go tool -modfile=tools/lint/go.mod golangci-lint run ./...
 	cd tools && go tool -modfile=lint/go.mod golangci-lint run ./...
 
-test: test-unit test-integration test-e2e test-chaos ## Run all the suites
+test: test-unit test-integration test-e2e test-tunnel test-chaos ## Run all the suites
 
 test-unit: ## Run the unit tests
 	go test -race ./cmd/... ./pkg/... ./deployments/...
@@ -44,11 +44,27 @@ test-unit: ## Run the unit tests
 test-integration: build ## Run the tests against real API servers; FOCUS=regex picks specs
 	assets=$$(hack/tools envtest) && KUBEBUILDER_ASSETS=$$assets go tool ginkgo --race --procs=10 --timeout=20m $${FOCUS:+"--focus=$$FOCUS"} ./test/integration
 
-test-e2e: build image ## Run the tests on two real clusters; FOCUS=regex picks specs
+# The program that test pods run, and its image.
+probe:
+	CGO_ENABLED=0 GOOS=linux go build -ldflags=-s -o bin/probe ./test/probe/main
+	go -C tools run ./image -binary ../bin/probe -arch $(ARCH) -tag peerlet-probe:dev -out ../bin/probe.tar
+
+test-e2e: build image probe ## Run the tests on two real clusters; FOCUS=regex picks specs
 	go build -o bin/ginkgo github.com/onsi/ginkgo/v2/ginkgo
 	go test -c -o bin/e2e.test ./test/e2e
-	CGO_ENABLED=0 GOOS=linux go build -ldflags=-s -o bin/e2e-whoami ./test/e2e/whoami
 	helm=$$(hack/tools helm) && PATH=$$PATH:$$helm PEERLET_IMAGE=$$PWD/bin/image.tar exec hack/with-clusters hack/e2e $${FOCUS:+"--focus=$$FOCUS"}
+
+test-tunnel: TUNNEL = -ginkgo.label-filter='!benchmark'
+bench-tunnel: TUNNEL = -ginkgo.label-filter=benchmark
+bench-tunnel: export PEERLET_CLUSTERS = lab
+test-tunnel: ## Run the tunnel's tests on two clusters of two nodes, with equal pod ranges; FOCUS=regex picks specs
+bench-tunnel: ## Measure one TCP stream through the tunnel, beside bare wireguard-go
+test-tunnel bench-tunnel: build image probe
+	go test -c -o bin/tunnel.test ./test/tunnel
+	go build -o bin/wireguard-go golang.zx2c4.com/wireguard
+	unset PEERLET_HOME PEERLET_REMOTE; helm=$$(hack/tools helm) && PATH=$$PATH:$$helm PEERLET_IMAGE=$$PWD/bin/image.tar:$$PWD/bin/probe.tar \
+		HOME_NODES=2 REMOTE_NODES=2 HOME_PODS=10.244.0.0/16 REMOTE_PODS=10.244.0.0/16 exec hack/with-clusters \
+		bin/tunnel.test -ginkgo.timeout=30m $(TUNNEL) $${FOCUS:+"-ginkgo.focus=$$FOCUS"}
 
 # The short run shortens a Deployment's toleration, so as not to wait five minutes for an eviction.
 test-chaos: CHAOS = -faults=$(or $(FAULTS),24) -pods=$(or $(PODS),300) -toleration=5
@@ -64,5 +80,5 @@ bench: build ## Measure in the lab, and print each figure beside its target; CAS
 	go build -o bin/bench ./test/bench
 	bin/bench $(CASES)
 
-demo: build ## Start two clusters, peer them and run a workload remotely; Ctrl-C removes it all
-	@unset PEERLET_HOME PEERLET_REMOTE; exec hack/with-clusters hack/demo
+demo: build image ## Start two clusters, join them and call a pod that runs remotely; Ctrl-C removes it all
+	@unset PEERLET_HOME PEERLET_REMOTE; PEERLET_IMAGE=$$PWD/bin/image.tar exec hack/with-clusters hack/demo

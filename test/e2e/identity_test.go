@@ -24,9 +24,9 @@ func (s scope) review(token string, audiences ...string) authenticationv1.TokenR
 // whoami returns who the API server takes a pod for, at each address by which clients know it.
 func (s scope) whoami(pod string) string {
 	GinkgoHelper()
-	s.kubectl("cp", filepath.Join(filepath.Dir(kit.Binary()), "e2e-whoami"), pod+":/tmp/whoami")
+	s.kubectl("cp", filepath.Join(filepath.Dir(kit.Binary()), "probe"), pod+":/tmp/probe")
 	return s.next(pod, "set -e; for address in $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT kubernetes.default.svc kubernetes.default.svc.cluster.local; "+
-		"do /tmp/whoami $address; done", "")
+		"do /tmp/probe whoami $address; done", "")
 }
 
 func thrice(line string) string { return lines(line, line, line) }

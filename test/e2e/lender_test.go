@@ -59,7 +59,7 @@ var _ = Describe("In the remote cluster", func() {
 	It("a LimitRange's requests cause no write loop, and a resize that it refuses is explained", func() {
 		s := on(virtualNode)
 		s.run("first", "true")
-		s.there().create(set(&corev1.LimitRange{}, "metadata: {name: lender}, spec: {limits: [{type: Container, defaultRequest: {cpu: 10m}, max: {memory: 128Mi}}]}"))
+		s.there().create(kit.Set(&corev1.LimitRange{}, "metadata: {name: lender}, spec: {limits: [{type: Container, defaultRequest: {cpu: 10m}, max: {memory: 128Mi}}]}"))
 		pod := s.start("p", container("resources: {limits: {memory: 64Mi}}"))
 		Expect(kit.Must(s.there().get("p")).Spec.Containers[0].Resources.Requests.Cpu().String()).To(Equal("10m"))
 		Consistently(s.get).WithArguments("p").Should(HaveField("ResourceVersion", pod.ResourceVersion))

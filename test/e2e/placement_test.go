@@ -113,7 +113,7 @@ var _ = Describe("Placement", func() {
 
 	It("shows a refusal that comes of a remote webhook", func() {
 		s := on(virtualNode)
-		remote.create(set(&admissionv1.ValidatingWebhookConfiguration{}, fmt.Sprintf(`metadata: {name: %s}, webhooks: [{name: gate.example.com,
+		remote.create(kit.Set(&admissionv1.ValidatingWebhookConfiguration{}, fmt.Sprintf(`metadata: {name: %s}, webhooks: [{name: gate.example.com,
 			clientConfig: {service: {namespace: default, name: absent}}, sideEffects: None, admissionReviewVersions: [v1],
 			objectSelector: {matchLabels: {gate: %[1]s}}, rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]}]`, s.namespace)))
 		DeferCleanup(remote.kubectl, "delete validatingwebhookconfiguration "+s.namespace)

@@ -19,7 +19,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
-	"sigs.k8s.io/yaml"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/test/kit"
@@ -38,17 +37,10 @@ const (
 
 type change = func(*corev1.Pod)
 
-// set overlays an object with fields in YAML's flow style, less the outer braces.
-func set[T any](object *T, fields string) *T {
-	GinkgoHelper()
-	Expect(yaml.UnmarshalStrict([]byte("{"+fields+"}"), object)).To(Succeed())
-	return object
-}
-
-func meta(fields string) change { return func(p *corev1.Pod) { set(&p.ObjectMeta, fields) } }
-func spec(fields string) change { return func(p *corev1.Pod) { set(&p.Spec, fields) } }
+func meta(fields string) change { return func(p *corev1.Pod) { kit.Set(&p.ObjectMeta, fields) } }
+func spec(fields string) change { return func(p *corev1.Pod) { kit.Set(&p.Spec, fields) } }
 func container(fields string) change {
-	return func(p *corev1.Pod) { set(&p.Spec.Containers[0], fields) }
+	return func(p *corev1.Pod) { kit.Set(&p.Spec.Containers[0], fields) }
 }
 
 func script(text string) change {
@@ -65,7 +57,7 @@ func mount(source string) change {
 
 // sibling returns a container with the first one's mounts.
 func sibling(p *corev1.Pod, name, text, fields string) corev1.Container {
-	return *set(&corev1.Container{Name: name, Image: kit.Image, Command: []string{"sh", "-c", text}, VolumeMounts: p.Spec.Containers[0].VolumeMounts}, fields)
+	return *kit.Set(&corev1.Container{Name: name, Image: kit.Image, Command: []string{"sh", "-c", text}, VolumeMounts: p.Spec.Containers[0].VolumeMounts}, fields)
 }
 
 func initContainer(name, text, fields string) change {
@@ -107,7 +99,7 @@ func (s scope) job(fields string, changes ...change) {
 	const name = "work"
 	GinkgoHelper()
 	_, template := s.workload(name, append(changes, kit.Once)...)
-	s.create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *set(&batchv1.JobSpec{Template: template}, fields)})
+	s.create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *kit.Set(&batchv1.JobSpec{Template: template}, fields)})
 }
 
 func (s scope) pods() typedcorev1.PodInterface { return s.CoreV1().Pods(s.namespace) }

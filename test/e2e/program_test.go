@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -16,18 +13,7 @@ import (
 	"peerlet.dev/peerlet/test/kit"
 )
 
-// program returns a command of the program. The line is split at spaces; the other arguments are not.
-func program(line string, more ...string) *exec.Cmd {
-	return exec.Command(kit.Binary(), append(strings.Fields(line), more...)...)
-}
-
-// succeeds returns the standard output of a command that exits 0.
-func succeeds(command *exec.Cmd) string {
-	GinkgoHelper()
-	out, err := output(command)
-	Expect(err).NotTo(HaveOccurred(), out)
-	return out
-}
+var program, output, succeeds, saved = kit.Program, kit.Output, kit.Succeeds, kit.Saved
 
 // fails returns all the output of a command that exits 1.
 func fails(command *exec.Cmd) string {
@@ -35,13 +21,6 @@ func fails(command *exec.Cmd) string {
 	session := background(command)
 	Eventually(session).Should(gexec.Exit(1))
 	return string(session.Out.Contents()) + string(session.Err.Contents())
-}
-
-// saved returns the path of a file that lasts as long as the spec.
-func saved(text string) string {
-	path := filepath.Join(GinkgoT().TempDir(), "file")
-	Expect(os.WriteFile(path, []byte(text), 0o600)).To(Succeed())
-	return path
 }
 
 // installation is a home namespace for offers that name a Secret, and the name of its peer.

@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -74,21 +71,9 @@ func (s scope) there() scope {
 
 // command returns a kubectl command. The line is split at spaces; the other arguments are not.
 func (s scope) command(line string, more ...string) *exec.Cmd {
-	args := append([]string{"--kubeconfig", s.Kubeconfig, "--namespace", cmp.Or(s.namespace, "default")}, strings.Fields(line)...)
-	command := exec.Command("kubectl", append(args, more...)...)
+	command := s.Kubectl(s.namespace, line, more...)
 	command.Env = append(os.Environ(), s.env...)
 	return command
-}
-
-// output returns a command's trimmed standard output. Its error has the rest.
-func output(command *exec.Cmd) (string, error) {
-	var stderr bytes.Buffer
-	command.Stderr = &stderr
-	stdout, err := command.Output()
-	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", command, err, &stderr)
-	}
-	return strings.TrimSpace(string(stdout)), err
 }
 
 func (s scope) try(line string, more ...string) (string, error) {

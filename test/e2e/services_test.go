@@ -9,12 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/test/kit"
 )
 
 // expose creates a Service for port 8080 of the pods of the same name.
 func (s scope) expose(name, fields string) {
 	GinkgoHelper()
-	s.create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *set(&corev1.ServiceSpec{
+	s.create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *kit.Set(&corev1.ServiceSpec{
 		Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: 8080}},
 	}, fields)})
 }

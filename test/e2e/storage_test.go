@@ -19,9 +19,9 @@ import (
 // lendDisks makes a remote storage class with so many volumes, which are folders that go with their node.
 func lendDisks(count int) (class string) {
 	class = "disks-" + rand.String(5)
-	remote.create(set(&storagev1.StorageClass{}, "metadata: {name: "+class+"}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer"))
+	remote.create(kit.Set(&storagev1.StorageClass{}, "metadata: {name: "+class+"}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer"))
 	for i := range count {
-		volume := set(&corev1.PersistentVolume{}, fmt.Sprintf("metadata: {name: %s-%d, labels: {class: %[1]s}}, spec: {storageClassName: %[1]s, "+
+		volume := kit.Set(&corev1.PersistentVolume{}, fmt.Sprintf("metadata: {name: %s-%d, labels: {class: %[1]s}}, spec: {storageClassName: %[1]s, "+
 			"capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /var/lib/kubelet/%[1]s-%[2]d, type: DirectoryOrCreate}, "+
 			"nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[3]s]}]}]}}}", class, i, remote.workers()[0].Name))
 		kit.Must(remote.CoreV1().PersistentVolumes().Create(ctx, volume, metav1.CreateOptions{}))
@@ -87,7 +87,7 @@ var _ = Describe("Storage", Serial, func() {
 
 		lender := s.there()
 		lender.node = remote.workers()[0].Name
-		lender.create(set(&corev1.PersistentVolumeClaim{}, "metadata: {name: data-set}, spec: {storageClassName: "+lendDisks(1)+", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"))
+		lender.create(kit.Set(&corev1.PersistentVolumeClaim{}, "metadata: {name: data-set}, spec: {storageClassName: "+lendDisks(1)+", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"))
 		lender.run("writer", "touch /v/samples", mount("persistentVolumeClaim: {claimName: data-set}"))
 		version := lender.polling("get persistentvolumeclaim data-set --output jsonpath={.metadata.resourceVersion}")
 		before := kit.Must(version())

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"path/filepath"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -24,19 +25,21 @@ func main() {
 	binary := flag.String("binary", "", "the static Linux program")
 	arch := flag.String("arch", "", "its architecture")
 	version := flag.String("version", "", "its version")
+	tag := flag.String("tag", "peerlet:dev", "the image's name in the archive")
 	out := flag.String("out", "", "archive to write")
 	push := flag.String("push", "", "reference to push to, with the credentials of `docker login`")
 	flag.Parse()
 	log.SetFlags(0)
 
+	program := "bin/" + filepath.Base(*binary)
 	image := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: *arch, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{
-		Entrypoint: []string{"/bin/virtual-kubelet"}, Env: []string{"PATH=/bin"}, User: "65532:65532",
+		Entrypoint: []string{"/" + program}, Env: []string{"PATH=/bin"}, User: "65532:65532",
 		Labels: map[string]string{"org.opencontainers.image.version": *version, "org.opencontainers.image.licenses": "Apache-2.0"},
 	}}))
 	image = must(mutate.AppendLayers(image,
 		layer("etc/ssl/certs/ca-certificates.crt", 0o644, publicRoots()),
-		layer("bin/virtual-kubelet", 0o755, must(os.ReadFile(*binary)))))
-	check(tarball.WriteToFile(*out, must(name.NewTag("peerlet:dev")), image))
+		layer(program, 0o755, must(os.ReadFile(*binary)))))
+	check(tarball.WriteToFile(*out, must(name.NewTag(*tag)), image))
 	if *push != "" {
 		check(remote.Write(must(name.ParseReference(*push)), image, remote.WithAuthFromKeychain(authn.DefaultKeychain)))
 		log.Printf("Pushed %s@%s", *push, must(image.Digest()))
