@@ -233,20 +233,21 @@ func (c *checker) checkRemote(ctx context.Context, offer *v1alpha1.ResourceOffer
 	terms, _ := remote.ReadTerms(ctx, connection, c.homeID) // a failure was reported just now
 	features := []remote.Feature{remote.NodeFeature(), remote.StatsFeature(c.homeID, terms != nil)}
 	for _, namespace := range namespaces {
-		features = append(features, remote.Features(namespace)...)
+		features = append(append(features, remote.Features(namespace)...), remote.IngressFeature(namespace))
 	}
-	for i, feature := range features {
+	flags := map[string]string{features[0].Name: " with --read-nodes", features[1].Name: " with --read-stats", remote.IngressFeature("").Name: " with --ingresses"}
+	for _, feature := range features {
 		if missing, err := connection.Missing(ctx, feature.Rights...); err == nil && len(missing) > 0 {
 			mend := "allow " + strings.Join(missing, ", and ")
 			if terms != nil {
-				mend = "run grant again" + map[int]string{0: " with --read-nodes", 1: " with --read-stats"}[i]
+				mend = "run grant again" + flags[feature.Name]
 			}
 			say(finding{warned, "no " + feature.Name, "if you want that, ask the lender to " + mend})
 		}
 	}
 }
 
-// checkVersion asks for 1.31, the first whose schemas can validate address ranges.
+// checkVersion asks for 1.31, the first with both admission policies and schemas that can validate address ranges.
 func checkVersion(connection *cluster.Connection, side string) finding {
 	info, err := connection.Discovery().ServerVersion()
 	if err != nil {

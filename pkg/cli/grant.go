@@ -60,6 +60,7 @@ the home cluster's own namespaces, and prints its kubeconfig. Run it again to ch
 	flags.StringVar(&g.PodSecurity, "pod-security", "baseline", "the most lenient Pod Security `level` allowed")
 	flags.BoolVar(&g.ReadNodes, "read-nodes", false, "allow listing all nodes and all pods, with their specs, so that the offer follows free capacity")
 	flags.BoolVar(&g.ReadStats, "read-stats", false, "allow reading nodes' usage summaries, which cover all their pods, for kubectl top and autoscalers")
+	flags.BoolVar(&g.Ingresses, "ingresses", false, "allow Ingresses, with any host name and annotations")
 	flags.BoolVar(&g.Tunnel, "tunnel", false, "allow the tunnel, whose pods are privileged: this trusts the home cluster with the nodes")
 	flags.StringVar(&server, "server", "", "`URL` of this cluster to put in the kubeconfig (default: the one in --remote)")
 	flags.BoolVar(&export, "export", false, "print the objects as YAML, and change nothing")

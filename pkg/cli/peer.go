@@ -16,6 +16,7 @@ import (
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/report"
+	"peerlet.dev/peerlet/pkg/tunnel"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
@@ -90,9 +91,9 @@ func (o *options) exportPeer(kubeconfig cluster.Kubeconfig) error {
 	if o.network != "wireguard" {
 		return cluster.Export(o.stdout, secret, offer)
 	}
-	tunnel := o.newTunnel()
-	tunnel.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("TunnelEndpoint"))
-	return cluster.Export(o.stdout, secret, tunnel, offer)
+	endpoint := o.newTunnel()
+	endpoint.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("TunnelEndpoint"))
+	return cluster.Export(o.stdout, secret, endpoint, offer)
 }
 
 func (o *options) peer(ctx context.Context, kubeconfig cluster.Kubeconfig) error {
@@ -117,6 +118,9 @@ func (o *options) peer(ctx context.Context, kubeconfig cluster.Kubeconfig) error
 		return fmt.Errorf("remote cluster: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	if installed(ctx, h) {
+		if _, err := h.CoreV1().Namespaces().Get(ctx, tunnel.HomeNamespace(h.Namespace), metav1.GetOptions{}); o.network == "wireguard" && apierrors.IsNotFound(err) {
+			return errors.New("the chart does not allow tunnels; upgrade it with --set tunnel.enabled=true")
+		}
 		if secret, err = o.forPods(ctx, kubeconfig); err != nil {
 			return err
 		}
@@ -180,8 +184,10 @@ func (o *options) awaitNode(ctx context.Context, h *home.Cluster) error {
 		peer, err := watcher.Peer(ctx, o.nodeName)
 		if err != nil && ctx.Err() == nil {
 			return err
-		} else if peer != nil && peer.Ready {
+		} else if peer != nil && peer.Ready && !h.Tunnel(o.nodeName).Down() {
 			return nil
+		} else if peer != nil && peer.Ready {
+			peer.Message = "its network is " + peer.Network // which the node is about to say
 		}
 		// A replica takes a moment to claim a new offer.
 		if peer != nil && (peer.Reason != report.NotServed || time.Since(started) > 3*time.Second) {

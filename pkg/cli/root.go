@@ -26,9 +26,6 @@ import (
 // maxVerbosity is below the levels at which client-go logs headers and bodies, which hold credentials.
 const maxVerbosity = 6
 
-// defaultImage is the one that `make image` writes.
-const defaultImage = "peerlet:dev"
-
 // Program is what a run of the program is given.
 type Program struct {
 	// Version is empty unless the build has set it.
@@ -73,7 +70,7 @@ func (p Program) Main(ctx context.Context, args []string) int {
 
 // Command returns the tree of commands.
 func (p Program) Command() *cobra.Command {
-	o := &options{image: defaultImage, version: p.version(), stdin: p.Stdin, stdout: p.Stdout, stderr: p.Stderr}
+	o := &options{version: p.version(), stdin: p.Stdin, stdout: p.Stdout, stderr: p.Stderr}
 	root := &cobra.Command{
 		Use:   "virtual-kubelet",
 		Short: "Make a remote Kubernetes cluster a node of the home cluster",
@@ -155,7 +152,7 @@ func (o *options) serveFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	o.peerFlags(flags)
 	o.addressFlags(flags)
-	flags.StringVar(&o.image, "image", defaultImage, "`image` of this program, for a tunnel's pods in both clusters")
+	flags.StringVar(&o.image, "image", "", "`image` of this program, for a tunnel's pods in both clusters (default: as it is, at first the nodes' own peerlet:dev)")
 	flags.StringVar(&o.homeAPI, "home-api-address", "", "`host:port` at which offloaded pods reach the home API server (default: detected)")
 	flags.StringVar(&o.tls.Signer, "csr-signer", certificatesv1.KubeletServingSignerName, "`signer` of the kubelet API's certificate; empty for a self-signed one")
 	flags.StringVar(&o.tls.CertFile, "tls-cert-file", "", "certificate `file` of the kubelet API, in place of a signed one")

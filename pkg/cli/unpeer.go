@@ -180,12 +180,14 @@ func (u *unpeering) abandon(ctx context.Context, offer *v1alpha1.ResourceOffer, 
 		u.listPods(offer.Name)
 		origin := remote.Origin{HomeID: u.homeID, Peering: offer.Name}
 		for _, namespace := range slices.Sorted(maps.Values(offer.Status.Namespaces)) {
-			fmt.Fprintf(u.stdout, "  namespace %s; to clean it there: kubectl --namespace %[1]s delete pods,services,secrets,configmaps --selector %s=%s\n",
+			fmt.Fprintf(u.stdout, "  namespace %s; to clean it there: kubectl --namespace %[1]s delete pods,services,secrets,configmaps,ingresses,networkpolicies,endpointslices --selector %s=%s\n",
 				namespace, v1alpha1.LabelOrigin, origin.ID())
 		}
 		if offer.Status.TunnelParts {
 			fmt.Fprintf(u.stdout, "  the tunnel's parts; to remove them there: kubectl --namespace %s delete daemonsets,deployments,services,secrets --selector %s=%s\n",
 				remote.TunnelNamespace(u.homeID), v1alpha1.LabelOrigin, origin.ID())
+			fmt.Fprintf(u.stdout, "  and with this home's last tunnel: kubectl delete namespace/%s priorityclass/%[1]s clusterrole/peerlet:%[1]s clusterrolebinding/peerlet:%[1]s\n",
+				remote.TunnelNamespace(u.homeID))
 		}
 	}
 	return explain(peering.Abandon(ctx, u.h, offer.Name))

@@ -24,7 +24,7 @@ func (o *options) validate() error {
 		return errors.New("--node-name, --network and --remote-namespace describe one peer; add --remote, or leave them out")
 	case o.network != "" && o.network != "none" && o.newTunnel().Spec.Backend == "":
 		return fmt.Errorf("--network %q is unknown; use none, wireguard or routed", o.network)
-	case o.image == "" || strings.ContainsFunc(o.image, unicode.IsSpace):
+	case strings.ContainsFunc(o.image, unicode.IsSpace):
 		return fmt.Errorf("--image %q is not an image's name, such as registry.example.com/peerlet:v1", o.image)
 	case len(validation.IsDNS1123Label(o.namespace)) > 0:
 		return fmt.Errorf("--namespace %q cannot name a namespace; use at most 63 lower-case letters, digits and hyphens", o.namespace)

@@ -28,8 +28,8 @@ type Grant struct {
 	remote.Terms
 	// ReadNodes allows listing all nodes and pods, for capacity. ReadStats allows reading kubelets' usage summaries.
 	ReadNodes, ReadStats bool
-	// Tunnel allows privileged pods in one namespace, for the tunnel's parts.
-	Tunnel bool
+	// Tunnel allows privileged pods in one namespace, for the tunnel's parts. Ingresses allows those, for any host name.
+	Tunnel, Ingresses bool
 }
 
 // Validate checks all that goes into names and policy expressions.
@@ -129,6 +129,9 @@ func (g Grant) tenantRights() []cluster.Right {
 	rights := remote.Rights("")
 	for _, feature := range remote.Features("") {
 		rights = append(rights, feature.Rights...)
+	}
+	if g.Ingresses {
+		rights = append(rights, remote.IngressFeature("").Rights...)
 	}
 	if len(g.Namespaces) > 0 {
 		return rights

@@ -74,13 +74,7 @@ type Pod struct {
 }
 
 func summarise(pod *corev1.Pod) *Pod {
-	summary := &Pod{Stamp: live.StampOf(pod), Labels: pod.Labels, Node: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork}
-	for _, address := range pod.Status.PodIPs {
-		if ip, _ := netip.ParseAddr(address.IP); ip.Is4() {
-			summary.IP = ip
-		}
-	}
-	return summary
+	return &Pod{Stamp: live.StampOf(pod), Labels: pod.Labels, Node: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, IP: cluster.PodIPv4(pod)}
 }
 
 // AuthenticationConfigMap is in kube-system.

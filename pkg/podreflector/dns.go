@@ -18,7 +18,7 @@ const maxNameservers, maxSearches, maxSearchLength = 3, 32, 2048
 
 // nameServer returns the tunnel's name server if a new pod is to use it, or an error while the pod must wait for that.
 func nameServer(home *corev1.Pod, tunnel *v1alpha1.TunnelEndpoint) (*v1alpha1.DNS, error) {
-	if !tunnel.WireGuard() || home.Spec.HostNetwork || home.Spec.DNSPolicy != corev1.DNSClusterFirst {
+	if !tunnel.WireGuard() || home.Spec.HostNetwork || home.Spec.DNSPolicy != corev1.DNSClusterFirst && home.Spec.DNSPolicy != corev1.DNSClusterFirstWithHostNet {
 		return nil, nil
 	}
 	if dns := &tunnel.Status.DNS; dns.Address != "" && dns.Domain != "" {

@@ -31,6 +31,8 @@ var _ = Describe("a pod under a tunnel", func() {
 		Entry("with its own settings merged in, up to the limits",
 			"dnsPolicy: ClusterFirst, dnsConfig: {nameservers: [192.0.2.1, 192.0.2.2, 192.0.2.3], searches: [home, corp], options: [{name: ndots, value: '2'}, {name: edns0}]}",
 			"dnsPolicy: None, dnsConfig: {nameservers: [10.96.0.53, 192.0.2.1, 192.0.2.2], searches: [shop.svc.home, svc.home, home, corp], options: [{name: ndots, value: '2'}, {name: edns0}]}"),
+		Entry("so too if it would on the host's network, and is not there", "dnsPolicy: ClusterFirstWithHostNet",
+			"dnsPolicy: None, dnsConfig: {nameservers: [10.96.0.53], searches: [shop.svc.home, svc.home, home], options: [{name: ndots, value: '5'}]}"),
 		Entry("as its node does if it asks to", "dnsPolicy: Default", "dnsPolicy: Default"),
 		Entry("as its node does on the host's network", "dnsPolicy: ClusterFirst, hostNetwork: true", "dnsPolicy: ClusterFirst"),
 	)

@@ -45,7 +45,7 @@ func translate(home *corev1.Pod, to destination) *corev1.Pod {
 	spec, defaults := &twin.Spec, &to.offer.PodDefaults
 	spec.EphemeralContainers = nil // they can only be added later
 	if to.dns != nil {
-		twin.Annotations[v1alpha1.AnnotationTunnelDNS] = "true"
+		twin.Annotations[v1alpha1.AnnotationTunnelDNS] = to.dns.Address
 		spec.DNSPolicy, spec.DNSConfig, to.pins = corev1.DNSNone, resolver(home, to.dns), nil
 	}
 	translateReferences(spec, home, to.of(twin))

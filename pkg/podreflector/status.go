@@ -3,13 +3,13 @@ package podreflector
 import (
 	"cmp"
 	"maps"
-	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
@@ -102,11 +102,8 @@ func reachedAt(home, twin *corev1.Pod, tunnel *v1alpha1.TunnelEndpoint) []corev1
 	if tunnel == nil || home.Spec.HostNetwork {
 		return nil
 	}
-	for _, own := range twin.Status.PodIPs {
-		ip, _ := netip.ParseAddr(own.IP) // one that is invalid, or IPv6, is in no range
-		if seen, mapped := tunnel.Status.RemoteRanges.Seen(ip); mapped {
-			return []corev1.PodIP{{IP: seen.String()}}
-		}
+	if seen, mapped := tunnel.Status.RemoteRanges.Seen(cluster.PodIPv4(twin)); mapped {
+		return []corev1.PodIP{{IP: seen.String()}}
 	}
 	return nil
 }

@@ -14,12 +14,23 @@ import (
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
-// joins reports whether the copy of a Service, which may be nil, also leads to home's pods. A published one must not,
-// since outside traffic may not enter the tunnel. A namespace without an anchor has not been used yet, or is going.
-func (s *scope) joins(home *corev1.Service) bool {
-	return home != nil && s.tunnel().WireGuard() && s.n.Owner() != nil &&
-		!headless(home) && home.Spec.Type != corev1.ServiceTypeExternalName && len(home.Spec.Selector) > 0 &&
-		!exposed(home) && !s.backends.Has(home.Name)
+// joinedAs names the remote Service that leads to a Service's pods on both sides, if any; the Service may be nil. The
+// copy of a published one must not, since outside traffic may not enter the tunnel, so it has a twin that does.
+func (s *scope) joinedAs(home *corev1.Service) string {
+	switch {
+	// A namespace without an anchor has not been used yet, or is going.
+	case home == nil || !s.tunnel().WireGuard() || s.n.Owner() == nil,
+		headless(home) || home.Spec.Type == corev1.ServiceTypeExternalName || len(home.Spec.Selector) == 0:
+		return ""
+	case exposed(home) || s.backends.Has(home.Name):
+		return remote.Twin(home.Name)
+	}
+	return home.Name
+}
+
+// unpublishedTwin is the copy that a Service would have if it were not published.
+func unpublishedTwin(home *corev1.Service, n *remote.Namespace, _ string) *corev1.Service {
+	return remoteService(&corev1.Service{Spec: home.Spec}, n, "")
 }
 
 func serviceOf(slice *discoveryv1.EndpointSlice) string {
@@ -43,16 +54,20 @@ func (s *scope) holdSlices(service string) {
 
 // holdSlice decides whether a home slice, which is nil once gone, has a copy, under the scope's lock.
 func (s *scope) holdSlice(name string, home *discoveryv1.EndpointSlice) {
-	tunnel := s.tunnel()
-	if home == nil || home.AddressType != discoveryv1.AddressTypeIPv4 || tunnel == nil || tunnel.Down() || !s.joins(s.homeServices[serviceOf(home)].object) {
+	tunnel, service := s.tunnel(), ""
+	if home != nil && home.AddressType == discoveryv1.AddressTypeIPv4 && !tunnel.Down() {
+		service = s.joinedAs(s.homeServices[serviceOf(home)].object)
+	}
+	if service == "" || tunnel == nil {
 		replace(s, s.homeSlices, name, nil)
 		return
 	}
-	replace(s, s.homeSlices, name, home, s.slices.hold(remote.JoinedSlicePrefix+remote.Digest(name), source[*discoveryv1.EndpointSlice]{
+	// The name changes with the Service, since kube-proxy does not expect a slice to.
+	replace(s, s.homeSlices, name, home, s.slices.hold(remote.JoinedSlicePrefix+remote.Digest(service, name), source[*discoveryv1.EndpointSlice]{
 		version: func() string { return home.ResourceVersion + " " + tunnel.ResourceVersion },
 		fetch: func(ctx context.Context, _ *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, time.Time, error) {
 			err := s.home.Nodes().Wait(ctx)
-			return joinedSlice(home, tunnel.Status.HomeRanges, s.ownNode), time.Time{}, err
+			return joinedSlice(home, service, tunnel.Status.HomeRanges, s.ownNode), time.Time{}, err
 		},
 	}))
 }
@@ -70,7 +85,7 @@ func (s *scope) slicesAccounted() bool {
 
 // joinedSlice returns a home slice as offloaded pods reach it, or nil if that leaves nothing. The remote's own
 // controller lists the pods of our nodes.
-func joinedSlice(home *discoveryv1.EndpointSlice, ranges v1alpha1.Mappings, ownNode func(string) bool) *discoveryv1.EndpointSlice {
+func joinedSlice(home *discoveryv1.EndpointSlice, service string, ranges v1alpha1.Mappings, ownNode func(string) bool) *discoveryv1.EndpointSlice {
 	var endpoints []discoveryv1.Endpoint
 	for _, endpoint := range home.Endpoints {
 		if len(endpoint.Addresses) == 0 || endpoint.NodeName != nil && ownNode(*endpoint.NodeName) {
@@ -86,7 +101,7 @@ func joinedSlice(home *discoveryv1.EndpointSlice, ranges v1alpha1.Mappings, ownN
 	}
 	return &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{
-			discoveryv1.LabelServiceName: serviceOf(home), discoveryv1.LabelManagedBy: remote.SliceManager, v1alpha1.LabelJoined: "true",
+			discoveryv1.LabelServiceName: service, discoveryv1.LabelManagedBy: remote.SliceManager, v1alpha1.LabelJoined: "true",
 		}},
 		AddressType: discoveryv1.AddressTypeIPv4, Ports: home.Ports, Endpoints: endpoints,
 	}

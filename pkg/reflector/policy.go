@@ -74,7 +74,11 @@ func (s *scope) translation(ctx context.Context, policy *networkingv1.NetworkPol
 	}
 	t.tunnel = &throughTunnel{
 		pool: cmp.Or(tunnel.Spec.AddressPool, v1alpha1.DefaultPool).Prefix(), ranges: tunnel.Status.HomeRanges, ownNode: s.ownNode, slices: s.home.Slices().In,
-		services: sync.OnceValue(s.home.Services().All), pods: func(namespace string) []*home.Pod { return s.homePods().In(namespace) },
+		services: sync.OnceValue(s.home.Services().All),
+		pods: func(namespace string) []*home.Pod {
+			s.selected.Store(namespace, true) // before it is read, so that no change falls between
+			return s.homePods().In(namespace)
+		},
 		copied: func(namespace string) bool { return s.remote.Lookup(namespace) != nil },
 	}
 	return t, live.Wait(ctx, caches...)
@@ -114,7 +118,9 @@ func (f *Reflector) followPolicyPeers(ctx context.Context) {
 	f.homePods = sync.OnceValue(func() *live.Cache[*home.Pod] {
 		f.home.Pods().Subscribe(ctx, func(old, current *home.Pod) {
 			if old == nil || current == nil || old.IP != current.IP || !maps.Equal(old.Labels, current.Labels) {
-				f.peersChanged()
+				if _, selected := f.selected.Load(live.Either(old, current).GetNamespace()); selected {
+					f.peersChanged()
+				}
 			}
 		})
 		return f.home.Pods()

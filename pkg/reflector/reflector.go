@@ -42,6 +42,8 @@ type Reflector struct {
 
 	// homePods starts the watch of all home pods, which only policies under a tunnel need.
 	homePods func() *live.Cache[*home.Pod]
+	// selected has the namespaces whose pods a policy has asked for. The others' change no policy.
+	selected sync.Map
 
 	// changes counts those at home that a policy's copy can depend on. While settling, the policies are due to be looked at.
 	changes  atomic.Int64

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 )
 
@@ -47,16 +49,6 @@ func parse(block *networkingv1.IPBlock) (prefix netip.Prefix, except []netip.Pre
 	return prefix.Masked(), except
 }
 
-// clusterIP returns a Service's IPv4 address, which is invalid if it has none.
-func clusterIP(service *corev1.Service) netip.Addr {
-	for _, text := range service.Spec.ClusterIPs {
-		if ip, _ := netip.ParseAddr(text); ip.Is4() {
-			return ip
-		}
-	}
-	return netip.Addr{}
-}
-
 // homeBlocks returns the parts of a block that lie in home's ranges, as they are seen remotely. Egress leaves out the
 // ranges of Services: home judges a connection by the pod that it ends at, and the remote would let it end at any.
 func (t *policyTranslation) homeBlocks(block *networkingv1.IPBlock, egress bool) (peers []networkingv1.NetworkPolicyPeer) {
@@ -69,7 +61,7 @@ func (t *policyTranslation) homeBlocks(block *networkingv1.IPBlock, egress bool)
 		if !covers(prefix, part) || slices.ContainsFunc(except, func(hole netip.Prefix) bool { return covers(hole, part) }) {
 			continue
 		}
-		if egress && slices.ContainsFunc(t.tunnel.services(), func(s *corev1.Service) bool { return part.Contains(clusterIP(s)) }) {
+		if egress && slices.ContainsFunc(t.tunnel.services(), func(s *corev1.Service) bool { return part.Contains(cluster.IPv4(s.Spec.ClusterIPs...)) }) {
 			t.deny("Services by their addresses in " + part.String())
 			continue
 		}
@@ -182,9 +174,9 @@ func (t *policyTranslation) homeServices(rule networkingv1.NetworkPolicyEgressRu
 	}
 	ips, leadsWithin := map[port][]netip.Addr{}, t.within(rule)
 	for _, service := range t.tunnel.services() {
+		ip, within := cluster.IPv4(service.Spec.ClusterIPs...), sync.OnceValue(func() bool { return leadsWithin(service) })
 		for _, p := range service.Spec.Ports {
-			allowed := allows(rule.Ports, p.Protocol, p.TargetPort)
-			if ip := clusterIP(service); !ip.IsValid() || !allowed && p.TargetPort.Type == intstr.Int || !leadsWithin(service) {
+			if allowed := allows(rule.Ports, p.Protocol, p.TargetPort); !ip.IsValid() || !allowed && p.TargetPort.Type == intstr.Int || !within() {
 				continue
 			} else if allowed {
 				ips[port{p.Protocol, p.Port}] = append(ips[port{p.Protocol, p.Port}], ip)

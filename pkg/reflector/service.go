@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -48,13 +47,13 @@ func (s *scope) holdService(home *corev1.Service) {
 		return // holdAPI stands in for it
 	}
 	var keys []key
-	joined, class := s.joins(home), s.offer.Load().LoadBalancerClassMap[ptr.Deref(home.Spec.LoadBalancerClass, "")]
+	joined, class := s.joinedAs(home), s.offer.Load().LoadBalancerClassMap[ptr.Deref(home.Spec.LoadBalancerClass, "")]
 	hold := func(name string, content func(*corev1.Service, *remote.Namespace, string) *corev1.Service) {
 		keys = append(keys, s.services.hold(name, source[*corev1.Service]{
-			version: func() string { return home.ResourceVersion + strconv.FormatBool(joined) + class },
+			version: func() string { return home.ResourceVersion + " " + joined + " " + class },
 			fetch: func(context.Context, *corev1.Service) (*corev1.Service, time.Time, error) {
 				service := content(home, s.n, class)
-				if joined {
+				if name == joined {
 					service.Labels = map[string]string{v1alpha1.LabelJoined: "true"}
 				}
 				return service, time.Time{}, nil
@@ -62,8 +61,11 @@ func (s *scope) holdService(home *corev1.Service) {
 		}))
 	}
 	// A joined copy outlasts the namespace's pods, since those of other namespaces have resolved its address.
-	if len(s.pods) > 0 || joined {
+	if len(s.pods) > 0 || joined == home.Name {
 		hold(home.Name, remoteService)
+	}
+	if joined != "" && joined != home.Name {
+		hold(joined, unpublishedTwin)
 	}
 	if len(s.pods) > 0 && s.renamed() && headless(home) {
 		hold(s.pinnedTo(home), addressedTwin)
@@ -74,7 +76,7 @@ func (s *scope) holdService(home *corev1.Service) {
 func (s *scope) serviceChanged(old, current *corev1.Service) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.joins(old) != s.joins(current) {
+	if s.joinedAs(old) != s.joinedAs(current) {
 		defer s.holdSlices(live.Either(old, current).Name)
 	}
 	if current == nil {
@@ -185,7 +187,7 @@ func mergeService(into, want *corev1.Service) bool {
 // pinnedTo names the remote Service whose address stands for a home Service's qualified names.
 func (s *scope) pinnedTo(home *corev1.Service) string {
 	if headless(home) {
-		return "peerlet-" + remote.Digest(home.Name)
+		return remote.Twin(home.Name)
 	}
 	return home.Name
 }

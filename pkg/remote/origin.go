@@ -51,3 +51,6 @@ func (o Origin) Suffixed(home string) string {
 
 // TunnelNamespace names the remote namespace for the parts of a home cluster's tunnels.
 func TunnelNamespace(homeID string) string { return "peerlet-tunnel-" + Digest(homeID)[:8] }
+
+// Twin names a second remote Service for a home Service, where the copy under its own name cannot serve every purpose.
+func Twin(service string) string { return "peerlet-" + Digest(service) }

@@ -17,7 +17,7 @@ func HomeUID(pod *corev1.Pod) types.UID {
 func NodeOf(pod *corev1.Pod) string { return pod.Annotations[v1alpha1.AnnotationNode] }
 
 // TunnelDNS reports whether a remote pod resolves names through the tunnel's name server.
-func TunnelDNS(pod *corev1.Pod) bool { return pod.Annotations[v1alpha1.AnnotationTunnelDNS] == "true" }
+func TunnelDNS(pod *corev1.Pod) bool { return pod.Annotations[v1alpha1.AnnotationTunnelDNS] != "" }
 
 // Ended reports whether a pod's phase is terminal.
 func Ended(pod *corev1.Pod) bool {

@@ -36,11 +36,15 @@ func Features(namespace string) []Feature {
 		{"remote warnings in kubectl describe", in("list watch", "", "events")},
 		{"storage", in("get list watch create update delete", "", "persistentvolumeclaims")},
 		{"offloading of pods that a NetworkPolicy selects", in("get list watch create update delete deletecollection", "networking.k8s.io", "networkpolicies")},
-		{"publishing of Ingresses", in("get list watch create update delete deletecollection", "networking.k8s.io", "ingresses")},
 		{"capacity from quotas", in("get list watch", "", "resourcequotas")},
 		{"the name kubernetes.default in pods", in("get list watch create update deletecollection", "discovery.k8s.io", "endpointslices")},
 		{"Services that lead through a tunnel to home's pods", in("get list watch create update delete deletecollection", "discovery.k8s.io", "endpointslices")},
 	}
+}
+
+// IngressFeature is publishing Ingresses. A grant gives it only if asked, since an Ingress can claim any host name.
+func IngressFeature(namespace string) Feature {
+	return Feature{"publishing of Ingresses", []cluster.Right{{Verbs: "get list watch create update delete deletecollection", Group: "networking.k8s.io", Resource: "ingresses", Namespace: namespace}}}
 }
 
 // NodeFeature is capacity from the remote's nodes and other tenants' pods.

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -48,12 +49,14 @@ func Rights(namespace string) []cluster.Right {
 func Base(namespace, manager string, atHome bool) []cluster.Object {
 	named, global := metav1.ObjectMeta{Namespace: namespace, Name: account}, metav1.ObjectMeta{Name: "peerlet:" + namespace}
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: account}}
-	slices := cluster.Right{Verbs: "deletecollection", Group: "discovery.k8s.io", Resource: "endpointslices"}
+	slices := cluster.Right{Verbs: "list update", Group: "discovery.k8s.io", Resource: "endpointslices"}
 	if atHome {
 		slices.Verbs = "list watch"
 	}
 	return []cluster.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: map[string]string{remote.LabelPodSecurity: "privileged", labelManager: manager}}},
+		// In a full cluster, a part that restarts would lose its place to the pods that are waiting.
+		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: namespace}, Value: 1_000_000_000},
 		&corev1.ServiceAccount{ObjectMeta: named},
 		&rbacv1.Role{ObjectMeta: named, Rules: cluster.Rules(
 			cluster.Right{Verbs: "list watch", Resource: "secrets"},

@@ -49,7 +49,7 @@ func (o *operator) deploy(ctx context.Context, s *site, loop work.Loop) error {
 	return err
 }
 
-func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer, loop work.Loop) (err error) {
+func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer, loop work.Loop) error {
 	other := map[*site]*site{o.here: o.there, o.there: o.here}[s]
 	if err := live.Wait(ctx, s.secrets, s.services, s.pods); err != nil {
 		return err
@@ -58,25 +58,9 @@ func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEn
 	if s.atHome && s.load().key == nil && other.load().key == nil {
 		return nil
 	}
-	// A workload that has no pod can go unnoticed.
-	missing, _ := s.problems()
-	if len(missing) > 0 {
-		loop.WakeAfter(redeployPeriod)
-	}
-	if last := time.Unix(s.deployed.Load(), 0); last.Unix() == 0 || len(missing) > 0 && time.Since(last) > redeployPeriod {
-		s.deployed.Store(time.Now().Unix())
-		w, objects := workloads{site: s, Program: o.Program}, []cluster.Object(nil)
-		if !s.atHome {
-			w.tolerations, w.dnsAddress = offer.Spec.PodDefaults.Tolerations, cmp.Or(s.serviceOf(part.DNS).ClusterIP, tunnel.Status.DNS.Address)
-			objects = w.nameServer()
-		}
-		if err = s.applyBase(ctx); err == nil {
-			err = s.Apply(ctx, append(objects, w.dataPath()...)...)
-		}
-		if err != nil {
-			s.deployed.Store(0)
-			return err
-		}
+	if err := o.applyWorkloads(ctx, s, tunnel, offer, loop); err != nil {
+		s.deployed.Store(0)
+		return err
 	}
 	// A key that the remote could not be told of would end a tunnel that works.
 	if o.r.Usable() == nil && other.refusal.Get() == "" || s.load().key == nil {
@@ -89,6 +73,35 @@ func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEn
 	st := s.load()
 	st.config = o.configure(st.config, s, other, tunnel, offer)
 	return s.store(ctx, st)
+}
+
+func (o *operator) applyWorkloads(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer, loop work.Loop) error {
+	w := workloads{site: s, Program: Program{cmp.Or(o.Image, tunnel.Status.Image, localImage), o.Version}}
+	// An agent cannot start beside the old one, so agents change only to what the gateway has shown to run here.
+	proven := len(s.podsOf(part.Agent)) == 0 || slices.ContainsFunc(s.podsOf(part.Gateway), func(p *pod) bool { return p.ready && p.program == w.Program })
+	missing, _ := s.problems()
+	if len(missing) > 0 {
+		loop.WakeAfter(redeployPeriod) // a workload that has no pod can go unnoticed
+	}
+	if last := s.deployed.Load(); last != 0 && (!proven || s.agents == w.Program) && (len(missing) == 0 || time.Since(time.Unix(last, 0)) < redeployPeriod) {
+		return nil
+	}
+	s.deployed.Store(time.Now().Unix())
+	var objects []cluster.Object
+	if !s.atHome {
+		w.tolerations, w.dnsAddress = offer.Spec.PodDefaults.Tolerations, cmp.Or(s.serviceOf(part.DNS).ClusterIP, tunnel.Status.DNS.Address)
+		if w.dnsAddress == "" {
+			w.dnsAddress, _ = o.nameServerInUse() // that of an earlier tunnel, if the lender has removed it
+		}
+		objects = w.nameServer()
+	}
+	if objects = append(objects, w.gateway()...); proven {
+		objects, s.agents = append(objects, w.agents()), w.Program
+	}
+	if err := s.applyBase(ctx); err != nil {
+		return err
+	}
+	return s.Apply(ctx, objects...)
 }
 
 // configure returns a side's settings. What is not known of the other side just now stays as it was.

@@ -8,8 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 	"peerlet.dev/peerlet/pkg/work"
@@ -17,19 +19,24 @@ import (
 
 // dismantle removes the parts of a tunnel that has gone. The name server goes last, with the last pod that relies on it.
 func (o *operator) dismantle(ctx context.Context) {
-	if offer := o.h.Offer(o.name()); offer == nil || !offer.Status.TunnelParts {
+	// The record may land after the tunnel has gone.
+	var recorded live.Value[bool]
+	o.h.Offers().Follow(ctx, o.name(), func(_, offer *v1alpha1.ResourceOffer) { recorded.Set(offer != nil && offer.Status.TunnelParts) })
+	if !recorded.Await(ctx, func(parts bool) bool { return parts }) {
 		return
 	}
 	step := func(try func(context.Context) error) {
 		work.Retry(ctx, "removing the tunnel", func(ctx context.Context) error { return unlessForbidden(try(ctx)) })
 	}
+	w := workloads{site: o.there}
 	step(o.here.removeAll)
-	step(func(ctx context.Context) error { return o.there.Remove(ctx, workloads{site: o.there}.dataPath()...) })
+	step(func(ctx context.Context) error { return o.there.Remove(ctx, append(w.gateway(), w.agents())...) })
 	watching, stop := context.WithCancel(ctx)
 	o.there.watch(watching, func() {})
 	step(o.there.disarm)
 	stop()
-	for o.resolving() && work.Sleep(ctx, time.Second) {
+	for address, sure := o.nameServerInUse(); (address != "" || !sure) && work.Sleep(ctx, time.Second); {
+		address, sure = o.nameServerInUse()
 	}
 	step(o.there.removeAll)
 	step(func(ctx context.Context) error { return cluster.IgnoreNotFound(o.record(ctx, false)) })
@@ -56,19 +63,23 @@ func (s *site) disarm(ctx context.Context) error {
 	return s.store(ctx, stored{secret: st.secret, config: part.Config{LinkKey: c.LinkKey, MTU: c.MTU, Namespaces: c.Namespaces, Domain: c.Domain}})
 }
 
-// resolving reports whether some offloaded pod may still have the name server in its resolv.conf.
-func (o *operator) resolving() bool {
+// nameServerInUse returns the address that some offloaded pod has in its resolv.conf, and whether all pods are known.
+func (o *operator) nameServerInUse() (address string, sure bool) {
+	sure = o.r.Discovered.Get()
 	for _, n := range o.r.Namespaces() {
-		if !n.Pods.Synced() && !apierrors.IsForbidden(n.Pods.Err()) || slices.ContainsFunc(n.Pods.All(), func(pod *corev1.Pod) bool { return remote.TunnelDNS(pod) && !remote.Ended(pod) }) {
-			return true
+		sure = sure && (n.Pods.Synced() || apierrors.IsForbidden(n.Pods.Err()))
+		for _, pod := range n.Pods.All() {
+			if remote.TunnelDNS(pod) && !remote.Ended(pod) {
+				return pod.Annotations[v1alpha1.AnnotationTunnelDNS], true
+			}
 		}
 	}
-	return !o.r.Discovered.Get()
+	return "", sure
 }
 
 func (s *site) removeAll(ctx context.Context) error {
 	w := workloads{site: s}
-	if err := s.Remove(ctx, slices.Concat([]cluster.Object{&corev1.Secret{ObjectMeta: s.meta(part.Gateway)}}, w.nameServer(), w.dataPath())...); err != nil {
+	if err := s.Remove(ctx, slices.Concat([]cluster.Object{&corev1.Secret{ObjectMeta: s.meta(part.Gateway)}}, w.nameServer(), w.gateway(), []cluster.Object{w.agents()})...); err != nil {
 		return err
 	}
 	return s.removeBase(ctx)

@@ -18,7 +18,12 @@ import (
 // PartCommand is the program's command that runs a part.
 const PartCommand = "tunnel-part"
 
-// Program is what the parts run. A new Version restarts them even if the image's name stays.
+// localImage is the one that `make image` writes. It is never pulled, since a registry's image of that name is not ours.
+const localImage = "peerlet:dev"
+
+const annotationVersion = v1alpha1.Prefix + "version"
+
+// Program is what the parts run. An empty Image keeps the tunnel's. A new Version restarts them even if the image's name stays.
 type Program struct{ Image, Version string }
 
 // workloads is what the parts on one side depend on.
@@ -36,20 +41,22 @@ func (s *site) meta(name string) metav1.ObjectMeta {
 	}}
 }
 
-// dataPath returns the gateway and the agents.
-func (w workloads) dataPath() []cluster.Object {
-	gateway := w.deployment(part.Gateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))}) // for /dev/net/tun and sysctls
-	gateway.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+// gateway returns the gateway and the way to it. A new pod replaces the old only once it runs, so a bad image does no harm.
+func (w workloads) gateway() []cluster.Object {
 	door := w.service(part.Gateway, corev1.ServicePort{Protocol: corev1.ProtocolUDP, Port: part.GatewayPort, TargetPort: intstr.FromInt32(part.GatewayPort)})
 	door.Spec.Type = corev1.ServiceTypeNodePort
+	// It is privileged for /dev/net/tun and its sysctls.
+	return []cluster.Object{door, w.deployment(part.Gateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))})}
+}
 
+func (w workloads) agents() cluster.Object {
 	agents := &appsv1.DaemonSet{ObjectMeta: w.meta(part.Agent), Spec: appsv1.DaemonSetSpec{
 		Template:       w.pod(part.Agent, &corev1.SecurityContext{RunAsUser: new(int64(0)), Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN"}, Drop: []corev1.Capability{"ALL"}}}),
 		UpdateStrategy: appsv1.DaemonSetUpdateStrategy{RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("25%"))}},
 	}}
 	agents.Spec.Selector = &metav1.LabelSelector{MatchLabels: agents.Labels}
 	agents.Spec.Template.Spec.HostNetwork, agents.Spec.Template.Spec.Tolerations = true, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	return []cluster.Object{door, gateway, agents}
+	return agents
 }
 
 // nameServer returns what offloaded pods resolve names with. It is apart from the gateway, so as to outlive that.
@@ -87,17 +94,20 @@ func (w workloads) pod(name string, security *corev1.SecurityContext) corev1.Pod
 		SecurityContext: security, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("32Mi")}},
 	}
+	if w.Image == localImage {
+		container.ImagePullPolicy = corev1.PullNever
+	}
 	fields := part.Environment()
 	for _, variable := range slices.Sorted(maps.Keys(fields)) {
 		container.Env = append(container.Env, corev1.EnvVar{Name: variable, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: fields[variable]}}})
 	}
 	onReal := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "type", Operator: corev1.NodeSelectorOpNotIn, Values: []string{"virtual-kubelet", "virtual-node"}}}}
 	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: w.meta(name).Labels, Annotations: map[string]string{v1alpha1.Prefix + "version": w.Version}},
+		ObjectMeta: metav1.ObjectMeta{Labels: w.meta(name).Labels, Annotations: map[string]string{annotationVersion: w.Version}},
 		Spec: corev1.PodSpec{
 			Containers: []corev1.Container{container}, ServiceAccountName: account, EnableServiceLinks: new(false), TerminationGracePeriodSeconds: new(int64(10)),
-			NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
-			Affinity:     &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onReal}}}},
+			PriorityClassName: w.namespace, NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
+			Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onReal}}}},
 		},
 	}
 }

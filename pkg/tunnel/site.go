@@ -34,6 +34,8 @@ type site struct {
 	services *live.Cache[*corev1.Service]
 	// deployed is when the objects were last written, in Unix seconds. It is cleared when one may have to be made again.
 	deployed atomic.Int64
+	// agents is what they were last told to run. Only the loop that deploys uses it.
+	agents Program
 	// refusal says why the parts cannot be deployed.
 	refusal live.Value[string]
 }
@@ -44,6 +46,7 @@ type pod struct {
 	part               string
 	ready, terminating bool
 	created            int64
+	program            Program
 	// trouble says why it will not become ready by itself.
 	trouble string
 	report  *part.Report
@@ -51,6 +54,11 @@ type pod struct {
 
 func summarise(p *corev1.Pod) *pod {
 	summary := &pod{Stamp: live.StampOf(p), part: p.Labels[v1alpha1.LabelTunnelPart], terminating: p.DeletionTimestamp != nil, created: p.CreationTimestamp.Unix()}
+	for _, c := range p.Spec.Containers {
+		if c.Name == summary.part {
+			summary.program = Program{c.Image, p.Annotations[annotationVersion]}
+		}
+	}
 	if report := new(part.Report); json.Unmarshal([]byte(p.Annotations[part.AnnotationReport]), report) == nil {
 		summary.report = report
 	}
@@ -65,7 +73,7 @@ func summarise(p *corev1.Pod) *pod {
 			lines := strings.Split(strings.TrimSpace(last.Message), "\n")
 			summary.trouble = fmt.Sprintf("%.300s", lines[len(lines)-1])
 		} else if waiting := c.State.Waiting; waiting != nil && strings.Contains(waiting.Reason, "Image") {
-			summary.trouble = "its image " + c.Image + " cannot be pulled; give one that both clusters can pull with --image"
+			summary.trouble = "its image " + c.Image + " cannot be pulled there; give one that both clusters can pull with --image"
 		} else if waiting != nil && waiting.Message != "" {
 			summary.trouble = waiting.Message
 		}
@@ -137,15 +145,15 @@ func (s *site) endpoints() (endpoints []string) {
 	return endpoints
 }
 
-// problems says which parts have no ready pod, and why pods are stuck.
-func (s *site) problems() (missing, stuck []string) {
+// problems says which parts have no ready pod, and why a pod is stuck. One cause usually holds up several.
+func (s *site) problems() (missing []string, stuck string) {
 	for _, name := range []string{part.Gateway, part.Agent, part.DNS} {
 		pods := s.podsOf(name)
 		if !slices.ContainsFunc(pods, func(p *pod) bool { return p.ready }) && (name != part.DNS || !s.atHome) {
 			missing = append(missing, fmt.Sprintf("the %s %s is not running in namespace %s", s, name, s.namespace))
 		}
 		if i := slices.IndexFunc(pods, func(p *pod) bool { return p.trouble != "" }); i >= 0 {
-			stuck = append(stuck, fmt.Sprintf("%s pod %s/%s: %s", s, s.namespace, pods[i].GetName(), pods[i].trouble))
+			stuck = cmp.Or(stuck, fmt.Sprintf("%s pod %s/%s: %s", s, s.namespace, pods[i].GetName(), pods[i].trouble))
 		}
 	}
 	return missing, stuck

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -21,8 +19,9 @@ import (
 // findings is what a tunnel's connection status is made from.
 type findings struct {
 	traffic part.Traffic
-	// missing keeps the tunnel from working, and may pass by itself. faults will not, and may spare most traffic.
-	missing, faults []string
+	// missing keeps the tunnel from working, and may pass by itself. A fault will not, and may spare most traffic.
+	missing []string
+	fault   string
 	// failing is how long it has not worked.
 	failing time.Duration
 }
@@ -34,14 +33,14 @@ func (f findings) connection(old v1alpha1.Connection) v1alpha1.Connection {
 	switch {
 	case f.works():
 		return v1alpha1.Connection{
-			Status: v1alpha1.Connected, Message: strings.Join(f.faults, "; "), Transport: f.traffic.Transport,
+			Status: v1alpha1.Connected, Message: f.fault, Transport: f.traffic.Transport,
 			RoundTrip: metav1.Duration{Duration: f.traffic.RoundTrip.Round(10 * time.Microsecond)}, LastHandshake: metav1.Unix(f.traffic.Handshake, 0),
 		}
 	case old.Status == v1alpha1.Connected && f.failing < part.Outage-part.Silence:
 		return old
 	}
-	down := v1alpha1.Connection{Status: v1alpha1.ConnectionError, Message: strings.Join(f.faults, "; "), LastHandshake: old.LastHandshake}
-	if len(f.faults) == 0 {
+	down := v1alpha1.Connection{Status: v1alpha1.ConnectionError, Message: f.fault, LastHandshake: old.LastHandshake}
+	if f.fault == "" {
 		down.Message = cmp.Or(append(f.missing, "nothing arrives from the remote gateway")...)
 		if old.LastHandshake.IsZero() {
 			down.Status = v1alpha1.Connecting
@@ -70,6 +69,7 @@ func (o *operator) keepStatus(ctx context.Context, loop work.Loop, ends *live.Va
 		status := &tunnel.Status
 		sides, err := mapRanges(old, o.h.Tunnels().All(), o.r.Origin.ID(), [2][]netip.Prefix{here.Ranges.All, there.Ranges.All})
 		status.HomeRanges, status.RemoteRanges = sides[0], sides[1]
+		status.Image = cmp.Or(o.Image, status.Image)
 		status.DNS = v1alpha1.DNS{Address: cmp.Or(o.there.serviceOf(part.DNS).ClusterIP, status.DNS.Address), Domain: cmp.Or(here.Domain, status.DNS.Domain)}
 		found := o.find(here.Traffic, status, err)
 		// A home gateway whose node has died leaves its last report standing.
@@ -96,26 +96,26 @@ func (o *operator) keepStatus(ctx context.Context, loop work.Loop, ends *live.Va
 }
 
 func (o *operator) find(traffic part.Traffic, status *v1alpha1.TunnelEndpointStatus, unmappable error) findings {
-	found := findings{traffic: traffic}
+	found, faults := findings{traffic: traffic}, []string{}
 	for _, s := range []*site{o.there, o.here} {
 		missing, stuck := s.problems()
 		// A remote that we cannot read may well run its parts. The traffic tells.
 		if s.synced() || traffic.Transport == "" {
 			found.missing = append(found.missing, missing...)
 		}
-		found.faults = append(append(found.faults, s.refusal.Get()), stuck...)
+		faults = append(faults, s.refusal.Get(), stuck)
 	}
 	if len(status.HomeRanges) == 0 || len(status.RemoteRanges) == 0 || status.DNS.Address == "" || status.DNS.Domain == "" {
 		found.missing = append(found.missing, "the gateways have not reported their addresses")
 	}
 	if unmappable != nil {
-		found.faults = append(found.faults, unmappable.Error())
+		faults = append(faults, unmappable.Error())
 	}
 	if fault := o.r.Health.Get(); fault != nil && traffic.Transport == "" {
-		found.faults = []string{fault.Message}
+		faults = []string{fault.Message}
 	} else if fault := o.relayFault.Get(); fault != "" && traffic.Transport == "" {
 		found.missing = append(found.missing, "no UDP passes between the gateways, and "+fault)
 	}
-	found.faults = slices.DeleteFunc(found.faults, func(fault string) bool { return fault == "" })
+	found.fault = cmp.Or(faults...)
 	return found
 }

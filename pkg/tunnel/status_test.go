@@ -27,8 +27,8 @@ var _ = Describe("The status", func() {
 	},
 		Entry("connecting while parts start", never, findings{missing: []string{"no gateway", "no agent"}, failing: time.Hour}, v1alpha1.Connecting, "no gateway"),
 		Entry("not connected without a name server", never, findings{traffic: flowing, missing: []string{"no dns"}}, v1alpha1.Connecting, "no dns"),
-		Entry("an error at once if they cannot", never, findings{missing: []string{"no gateway"}, faults: []string{"no image"}}, v1alpha1.ConnectionError, "no image"),
-		Entry("connected, with a word, despite one bad node", never, findings{traffic: flowing, faults: []string{"one agent"}}, v1alpha1.Connected, "one agent"),
+		Entry("an error at once if they cannot", never, findings{missing: []string{"no gateway"}, fault: "no image"}, v1alpha1.ConnectionError, "no image"),
+		Entry("connected, with a word, despite one bad node", never, findings{traffic: flowing, fault: "one agent"}, v1alpha1.Connected, "one agent"),
 		Entry("connected through a restart", connected, findings{missing: []string{"no gateway"}, failing: 5 * time.Second}, v1alpha1.Connected, ""),
 		Entry("an error after longer", connected, findings{failing: part.Outage}, v1alpha1.ConnectionError, "nothing arrives from the remote gateway"),
 	)

@@ -126,6 +126,7 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 		Entry("the grants' tokens", "get secrets --namespace peerlet-grants", "cannot list", "get secrets"),
 		Entry("others' pods without --read-nodes", "get pods --all-namespaces", "cannot list", "get pods"),
 		Entry("nodes without --read-nodes", "get nodes", "cannot list", "get namespace kube-system"),
+		Entry("an Ingress without --ingresses", "create ingress i --rule lender.test/*=s:80"+dry, "cannot create", "get networkpolicies"),
 		Entry("a write elsewhere", "create configmap c --namespace $lenders"+dry, "cannot create", "create configmap c"+dry),
 		Entry("a binding in the lender's namespace", binding+" --namespace $lenders", "not this home", binding),
 		Entry("a binding in another home's namespace", binding+" --namespace $others", "not this home", binding),

@@ -61,7 +61,7 @@ func (p *peer) addSlice(service string, endpoints ...discoveryv1.Endpoint) (orig
 		ObjectMeta:  metav1.ObjectMeta{GenerateName: service + "-", Labels: map[string]string{discoveryv1.LabelServiceName: service}},
 		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(8080))}}, Endpoints: endpoints,
 	})
-	return original, object(p.remote.DiscoveryV1().EndpointSlices(p.namespace), remote.JoinedSlicePrefix+remote.Digest(original.name))
+	return original, object(p.remote.DiscoveryV1().EndpointSlices(p.namespace), remote.JoinedSlicePrefix+remote.Digest(service, original.name))
 }
 
 func endpointAt(ip, node string) discoveryv1.Endpoint {
@@ -122,7 +122,7 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 		})
 		web.start().change(func(pod *corev1.Pod) { pod.Annotations["later"] = "yes" })
 		api := ContainElements(corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "kubernetes.default.svc"}, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "443"})
-		web.twin().await(HaveField("Annotations", And(HaveKey("later"), HaveKeyWithValue(v1alpha1.AnnotationTunnelDNS, "true"))),
+		web.twin().await(HaveField("Annotations", And(HaveKey("later"), HaveKeyWithValue(v1alpha1.AnnotationTunnelDNS, p.tunnel.await().Status.DNS.Address))),
 			HaveField("Spec.DNSPolicy", corev1.DNSNone), HaveField("Spec.HostAliases", BeEmpty()), HaveField("Spec.Containers", HaveEach(HaveField("Env", api))),
 			HaveField("Spec.DNSConfig.Nameservers", ConsistOf("10.96.0.53")), HaveField("Spec.DNSConfig.Searches", ContainElement(p.namespace+".svc.home.example")))
 
@@ -172,6 +172,10 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 		service.change(func(s *corev1.Service) { s.Annotations = map[string]string{v1alpha1.AnnotationExpose: "true"} })
 		twin.await(Not(beJoined()))
 		second.awaitGone()
+		object(p.remote.CoreV1().Services(p.namespace), remote.Twin("web")).await(beJoined(), HaveField("Annotations", BeEmpty()))
+		Eventually(func() []discoveryv1.EndpointSlice {
+			return kit.Must(p.remote.DiscoveryV1().EndpointSlices(p.namespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelJoined})).Items
+		}).Should(ConsistOf(HaveField("Labels", HaveKeyWithValue(discoveryv1.LabelServiceName, remote.Twin("web")))))
 	})
 
 	It("joined copies outlast the last pod and a restart, and go with the tunnel", func() {

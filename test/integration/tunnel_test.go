@@ -104,7 +104,7 @@ var _ = Describe("A WireGuard tunnel", func() {
 		p.node.await(haveCondition("Ready", "False", "TunnelError"))
 	})
 
-	It("keeps its keys and ranges through an upgrade, rotates the keys when due, and tells a side only the other's public key", func() {
+	It("keeps its keys, ranges and image through restarts, rotates the keys when due, and tells a side only the other's public key", func() {
 		connect()
 		keys, status := [2]string{here.key(), there.key()}, p.tunnel.await().Status
 		Eventually(process.Terminate()).Should(gexec.Exit(0))
@@ -112,6 +112,12 @@ var _ = Describe("A WireGuard tunnel", func() {
 		for _, deployment := range []handle[*appsv1.Deployment]{here.deployment(part.Gateway), there.deployment(part.Gateway), there.deployment(part.DNS)} {
 			deployment.await(HaveField("Spec.Template.Spec.Containers", ConsistOf(HaveField("Image", "peerlet:two"))))
 		}
+		Expect(here.deployment(part.Gateway).await().Spec.Template.Spec.PriorityClassName).To(Equal(object(p.home.SchedulingV1().PriorityClasses(), here.namespace).await().Name))
+		p.tunnel.await(HaveField("Status.Image", "peerlet:two"))
+		Eventually(process.Terminate()).Should(gexec.Exit(0))
+		here.deployment(part.Gateway).delete()
+		start("")
+		here.deployment(part.Gateway).await(HaveField("Spec.Template.Spec.Containers", ConsistOf(HaveField("Image", "peerlet:two"))))
 		Consistently(func() [2]string { return [2]string{here.key(), there.key()} }).Should(Equal(keys))
 		Expect(p.tunnel.await().Status).To(And(HaveField("HomeRanges", status.HomeRanges), HaveField("RemoteRanges", status.RemoteRanges), HaveField("DNS", status.DNS)))
 		Expect(string(there.secret().await().Data[part.ConfigKey])).NotTo(ContainSubstring(base64.StdEncoding.EncodeToString([]byte(keys[0]))))

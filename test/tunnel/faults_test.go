@@ -123,6 +123,18 @@ func faultSpecs() {
 		stillRunning()
 	})
 
+	It("an outage that begins and ends while Peerlet is down", func() {
+		spare.over(v1alpha1.TransportUDP)
+		flows()
+		spare.stop()
+		DeferCleanup(func() { spare.start() })
+		lab("udp", "none")
+		awayPods[0].spreads(servicePort("web"), awayPods...)
+		lab("udp", "all")
+		heals()
+		awayPods[0].spreads(servicePort("web"), homePods[0], homePods[1], awayPods[0], awayPods[1])
+	})
+
 	It("a cut link, during which offloaded pods keep to each other", func() {
 		spare.over(v1alpha1.TransportUDP)
 		flows()

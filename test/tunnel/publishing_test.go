@@ -32,6 +32,10 @@ func publishingSpecs() {
 		Eventually(remote.service).WithArguments(shop, "front").Should(HaveField("Spec.Type", corev1.ServiceTypeLoadBalancer))
 		servesVisitors("front")
 		awayPods[0].spreads(servicePort("front"), homePods[0], homePods[1], awayPods[0], awayPods[1])
+		home.expose(shop, "back", "app: away-1", "type: LoadBalancer")
+		home.kubectl(shop, "annotate service back "+expose+"=true")
+		Eventually(remote.service).WithArguments(shop, "back").Should(HaveField("Spec.Type", corev1.ServiceTypeLoadBalancer))
+		awayPods[0].passes(leads(servicePort("back"), awayPods[1], awayPods[0].Status.PodIP)...) // as a NetworkPolicy expects
 
 		addresses := func() []corev1.LoadBalancerIngress { return home.service(shop, "front").Status.LoadBalancer.Ingress }
 		remote.kubectl(shop, "patch service front"+status, "status: {loadBalancer: {ingress: [{hostname: front.remote.test}]}}")

@@ -36,6 +36,14 @@ func serviceSpecs() {
 		spreadsEverywhere("web")
 	})
 
+	It("under the addresses that kubectl shows at home, for offloaded pods only", func() {
+		clusterIP := servicePort(home.service(shop, "home-1").Spec.ClusterIP)
+		awayPods[0].passes(slices.Concat(leads(clusterIP, homePods[1], awayPods[0].podIP),
+			leads(echoPort(awayPods[1].podIP), awayPods[1], awayPods[0].Status.PodIP), leads(echoPort(awayPods[0].podIP), awayPods[0]))...)
+		tenant := remote.submit("outside", "neighbour", awayPods[0].Spec.NodeName)()
+		Expect(tenant.failures(refused(slices.Concat(leads(clusterIP, homePods[1]), leads(echoPort(awayPods[1].podIP), awayPods[1]))...)...)).To(BeEmpty())
+	})
+
 	It("whose named port has another number on each side", func() {
 		home.expose(shop, "named", "tier: web", "")
 		home.kubectl(shop, "patch service named --type json --patch", "[{op: replace, path: /spec/ports/0/targetPort, value: own}]")

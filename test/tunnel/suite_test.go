@@ -39,7 +39,7 @@ func TestTunnel(t *testing.T) {
 
 var _ = BeforeSuite(func() {
 	home, remote = connect("home", "PEERLET_HOME"), connect("remote", "PEERLET_REMOTE")
-	lent = kit.Saved(kit.Succeeds(kit.Program("grant --tunnel --read-nodes --remote", remote.Kubeconfig, "--home", home.Kubeconfig)))
+	lent = kit.Saved(kit.Succeeds(kit.Program("grant --tunnel --ingresses --read-nodes --remote", remote.Kubeconfig, "--home", home.Kubeconfig)))
 	DeferCleanup(stopPrograms)
 
 	// The tunnel has to come up without ever having had UDP.

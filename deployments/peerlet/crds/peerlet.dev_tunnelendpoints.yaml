@@ -221,6 +221,10 @@ spec:
                   type: object
                 maxItems: 256
                 type: array
+              image:
+                description: Image is the last --image that Peerlet was given. The
+                  parts keep it if a process has none.
+                type: string
               remoteRanges:
                 description: RemoteRanges says how home sees the addresses of offloaded
                   pods.

@@ -12,6 +12,11 @@ metadata:
   name: {{ $namespace }}
   labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: {{ $namespace }}}
+value: 1000000000
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: peerlet, namespace: {{ $namespace }}}

@@ -52,7 +52,7 @@ const (
 
 	// LabelJoined, set to "true", marks a remote Service that also leads to home's pods, and the EndpointSlices that list those.
 	LabelJoined = Prefix + "joined"
-	// AnnotationTunnelDNS, set to "true", marks a remote pod that resolves names through the tunnel's name server.
+	// AnnotationTunnelDNS has the address of the tunnel's name server, on a remote pod that resolves names through it.
 	AnnotationTunnelDNS = Prefix + "tunnel-dns"
 	// LabelTunnelPart is gateway, agent or dns on the pods of a tunnel, which also have LabelOrigin.
 	LabelTunnelPart = Prefix + "tunnel-part"

@@ -91,6 +91,8 @@ type TunnelEndpointStatus struct {
 	HomeRanges Mappings `json:"homeRanges,omitempty"`
 	// RemoteRanges says how home sees the addresses of offloaded pods.
 	RemoteRanges Mappings `json:"remoteRanges,omitempty"`
+	// Image is the last --image that Peerlet was given. The parts keep it if a process has none.
+	Image string `json:"image,omitempty"`
 	// DNS is what offloaded pods resolve names with.
 	DNS DNS `json:"dns,omitzero"`
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/tunnel/link"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
@@ -50,7 +51,7 @@ func (o *offloaded) aliases(ctx context.Context, config *part.Config, node netip
 		}
 	}
 	for _, service := range o.services.All() {
-		if ip := part.IPv4(service.Spec.ClusterIPs...); ip.IsValid() {
+		if ip := cluster.IPv4(service.Spec.ClusterIPs...); ip.IsValid() {
 			services.Elements[string(ip.AsSlice())] = "spare"
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
+	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
@@ -31,6 +33,9 @@ func (n names) answer(question dns.Question) *dns.Msg {
 	if reversed, found := strings.CutSuffix(strings.ToLower(question.Name), ".in-addr.arpa."); found {
 		return n.reverse(question, reversed)
 	}
+	if n.ownName(question.Name) {
+		return n.askRemote(question)
+	}
 	if n.config.Domain == "" || !n.atHome(question.Name) {
 		if dns.IsSubDomain(dns.Fqdn(n.remoteDomain), question.Name) {
 			return missing()
@@ -46,7 +51,7 @@ func (n names) answer(question dns.Question) *dns.Msg {
 		return n.withoutHome(question, nil)
 	}
 	// A pod that builds a name from its own address uses the one that it has here.
-	if labels := n.labels(question.Name, "pod"); len(labels) == 2 && labels[0] == strings.ReplaceAll(client.IP.String(), ".", "-") {
+	if labels := below(question.Name, "pod", n.config.Domain); len(labels) == 2 && labels[0] == strings.ReplaceAll(client.IP.String(), ".", "-") {
 		return only(question, client.IP)
 	}
 	answer := n.askHome(question)
@@ -54,14 +59,31 @@ func (n names) answer(question dns.Question) *dns.Msg {
 		return n.withoutHome(question, client)
 	}
 	answer.Answer, answer.Extra = slices.DeleteFunc(answer.Answer, n.unusable), slices.DeleteFunc(answer.Extra, n.unusable)
+	// What an outside name means at home could be a stranger here, so the target of an ExternalName is the remote's to resolve.
+	if last := len(answer.Answer) - 1; last >= 0 && question.Qtype != dns.TypeCNAME {
+		if alias, ok := answer.Answer[last].(*dns.CNAME); ok && !n.atHome(alias.Target) {
+			question.Name = alias.Target
+			outside := n.askRemote(question)
+			if outside == nil {
+				return nil
+			}
+			answer.Rcode, answer.Answer = outside.Rcode, append(answer.Answer, outside.Answer...)
+		}
+	}
 	return answer
+}
+
+// ownName reports whether a name is that of one of our pods in a renamed namespace, as `hostname -f` gives it.
+func (n names) ownName(name string) bool {
+	labels := below(name, "svc", n.remoteDomain)
+	return len(labels) == 3 && n.config.Namespaces[labels[2]] != "" && n.config.Namespaces[labels[2]] != labels[2] && n.services(labels[2], labels[1]) != nil
 }
 
 func (n names) atHome(name string) bool { return dns.IsSubDomain(dns.Fqdn(n.config.Domain), name) }
 
-// labels returns those of a name below svc or pod in home's domain.
-func (n names) labels(name, kind string) []string {
-	if rest, found := strings.CutSuffix(strings.ToLower(name), "."+kind+"."+n.config.Domain+"."); found {
+// below returns the labels of a name below svc or pod in a cluster's domain.
+func below(name, kind, domain string) []string {
+	if rest, found := strings.CutSuffix(strings.ToLower(name), "."+kind+"."+domain+"."); found {
 		return dns.SplitDomainName(rest)
 	}
 	return nil
@@ -69,9 +91,9 @@ func (n names) labels(name, kind string) []string {
 
 // copyOf returns the remote copy of the Service that the labels end with, or nil.
 func (n names) copyOf(labels []string) *corev1.Service {
-	for remote, home := range n.config.Namespaces {
+	for there, home := range n.config.Namespaces {
 		if last := len(labels) - 1; last > 0 && home == labels[last] {
-			return n.services(remote, labels[last-1])
+			return n.services(there, labels[last-1])
 		}
 	}
 	return nil
@@ -79,9 +101,14 @@ func (n names) copyOf(labels []string) *corev1.Service {
 
 // joined returns the remote address of the named Service, if that leads to its pods on both sides.
 func (n names) joined(name string) netip.Addr {
-	labels := n.labels(name, "svc")
-	if service := n.copyOf(labels); len(labels) == 2 && service != nil && service.Labels[v1alpha1.LabelJoined] == "true" {
-		return part.IPv4(service.Spec.ClusterIPs...)
+	labels := below(name, "svc", n.config.Domain)
+	if len(labels) != 2 {
+		return netip.Addr{}
+	}
+	for _, name := range []string{labels[0], remote.Twin(labels[0])} {
+		if service := n.copyOf([]string{name, labels[1]}); service != nil && service.Labels[v1alpha1.LabelJoined] == "true" {
+			return cluster.IPv4(service.Spec.ClusterIPs...)
+		}
 	}
 	return netip.Addr{}
 }
@@ -89,7 +116,7 @@ func (n names) joined(name string) netip.Addr {
 // unusable gives one of home's records the address that works here, and reports true if none does.
 func (n names) unusable(record dns.RR) bool {
 	if !n.atHome(record.Header().Name) {
-		return false // the target of an ExternalName
+		return true
 	}
 	a, ok := record.(*dns.A)
 	if !ok {
@@ -111,10 +138,10 @@ func (n names) unusable(record dns.RR) bool {
 
 // withoutHome answers from the remote's DNS, for our own Services only.
 func (n names) withoutHome(question dns.Question, client *part.Pod) *dns.Msg {
-	labels := n.labels(question.Name, "svc")
+	labels := below(question.Name, "svc", n.config.Domain)
 	if slices.Equal(labels, []string{"kubernetes", "default"}) && client != nil {
 		if api := n.services(client.GetNamespace(), "kubernetes"); api != nil {
-			return only(question, part.IPv4(api.Spec.ClusterIPs...))
+			return only(question, cluster.IPv4(api.Spec.ClusterIPs...))
 		}
 	}
 	service := n.copyOf(labels)
@@ -148,7 +175,7 @@ func (n names) withoutHome(question dns.Question, client *part.Pod) *dns.Msg {
 func (n names) reverse(question dns.Question, reversed string) *dns.Msg {
 	octets := strings.Split(reversed, ".")
 	slices.Reverse(octets)
-	ip := part.IPv4(strings.Join(octets, "."))
+	ip := cluster.IPv4(strings.Join(octets, "."))
 	atHome, found := n.config.Peer.Real(ip)
 	if !found {
 		atHome, found = n.config.Own.Seen(ip)

@@ -12,6 +12,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
@@ -48,6 +49,7 @@ var _ = DescribeTable("The name server", func(now situation, name, want string) 
 		copies["shop-abc/"+name] = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop-abc", Name: name}, Spec: corev1.ServiceSpec{ClusterIPs: []string{ip}}}
 	}
 	copies["shop-abc/web"].Labels = map[string]string{v1alpha1.LabelJoined: "true"}
+	copies["shop-abc/"+remote.Twin("front")] = &corev1.Service{ObjectMeta: copies["shop-abc/web"].ObjectMeta, Spec: corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.53"}}}
 	n := names{
 		config: &part.Config{
 			Domain: "home.test", Namespaces: map[string]string{"shop-abc": "shop"},
@@ -63,7 +65,7 @@ var _ = DescribeTable("The name server", func(now situation, name, want string) 
 			"db.shop.svc.home.test. A 10.1.0.5", "db.shop.svc.home.test. A 240.9.0.6", "db.shop.svc.home.test. A 10.77.0.1", "db.shop.svc.home.test. AAAA fd00::1",
 			"alias.shop.svc.home.test. CNAME web.shop.svc.home.test.", "web.shop.svc.home.test. A 10.96.0.20",
 			"cloud.shop.svc.home.test. CNAME db.example.com.", "db.example.com. A 10.1.9.9", "6.0.9.240.in-addr.arpa. PTR db-1.db.shop.svc.home.test."),
-		askRemote: zone("example.com. A 192.0.2.1", "mail.office.svc.cluster.local. A 10.96.0.66", "theirs.shop-abc.svc.cluster.local. A 10.96.0.67",
+		askRemote: zone("example.com. A 192.0.2.1", "db.example.com. A 192.0.2.2", "mail.office.svc.cluster.local. A 10.96.0.66", "theirs.shop-abc.svc.cluster.local. A 10.96.0.67",
 			"shown.shop-abc.svc.cluster.local. A 10.96.0.51", "db-1.db.shop-abc.svc.cluster.local. A 10.1.0.6",
 			"_sql._tcp.db.shop-abc.svc.cluster.local. SRV 0 0 5432 db-1.db.shop-abc.svc.cluster.local."),
 	}
@@ -85,17 +87,19 @@ var _ = DescribeTable("The name server", func(now situation, name, want string) 
 },
 	Entry("gives a joined Service its remote address", tunnelUp, "WEB.shop.svc.home.test", "10.96.0.50"),
 	Entry("also behind an alias", tunnelUp, "alias.shop.svc.home.test", "web.shop.svc.home.test. 10.96.0.50"),
-	Entry("gives a published one home's", tunnelUp, "shown.shop.svc.home.test", "240.2.0.21"),
+	Entry("gives a published one its twin's", tunnelUp, "front.shop.svc.home.test", "10.96.0.53"),
+	Entry("gives one that is not joined home's", tunnelUp, "shown.shop.svc.home.test", "240.2.0.21"),
 	Entry("and one of a namespace that stays home", tunnelUp, "mail.office.svc.home.test", "240.2.0.22"),
 	Entry("gives the pods of both sides, and no address that would mislead", tunnelUp, "db.shop.svc.home.test", "240.1.0.5 10.1.0.6"),
-	Entry("leaves an outside target as it is", tunnelUp, "cloud.shop.svc.home.test", "db.example.com. 10.1.9.9"),
+	Entry("leaves an outside target to the remote", tunnelUp, "cloud.shop.svc.home.test", "db.example.com. 192.0.2.2"),
+	Entry("knows a pod's full host name in a renamed namespace", tunnelUp, "db-1.db.shop-abc.svc.cluster.local", "10.1.0.6"),
 	Entry("gives a pod the name of its own address", tunnelUp, "10-1-0-8.shop.pod.home.test", "10.1.0.8"),
 	Entry("names an offloaded pod's address as home does", tunnelUp, "6.0.1.10.in-addr.arpa", "db-1.db.shop.svc.home.test."),
 	Entry("leaves outside names to the remote", tunnelUp, "example.com", "192.0.2.1"),
 	Entry("but not the remote's own", tunnelUp, "mail.office.svc.cluster.local", "NXDOMAIN"),
 
 	Entry("without home, still gives a joined Service", tunnelDown, "web.shop.svc.home.test", "10.96.0.50"),
-	Entry("and a published one's copy", tunnelDown, "shown.shop.svc.home.test", "10.96.0.51"),
+	Entry("and the copy of another", tunnelDown, "shown.shop.svc.home.test", "10.96.0.51"),
 	Entry("and an offloaded ordinal", tunnelDown, "db-1.db.shop.svc.home.test", "10.1.0.6"),
 	Entry("and its port", tunnelDown, "_sql._tcp.db.shop.svc.home.test", "db-1.db.shop.svc.home.test."),
 	Entry("and the direct way to the API server", tunnelDown, "kubernetes.default.svc.home.test", "10.96.0.52"),

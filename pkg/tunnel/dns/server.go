@@ -74,6 +74,9 @@ func Run(ctx context.Context, p *part.Part) error {
 }
 
 func (s *server) serve(ctx context.Context, w dns.ResponseWriter, query *dns.Msg) {
+	if len(query.Question) != 1 {
+		return // a header may promise a question that is not there
+	}
 	from, _ := netip.ParseAddrPort(w.RemoteAddr().String()) // a socket's own text
 	names := names{config: s.Config.Get(), services: s.services.Get, remoteDomain: s.domain, askRemote: s.remote.ask}
 	names.identify = func() *part.Pod { return s.identify(ctx, from.Addr().Unmap()) }

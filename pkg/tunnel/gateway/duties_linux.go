@@ -12,13 +12,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
-	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -28,7 +26,7 @@ func publish(ctx context.Context, p *part.Part, report part.Report, ranges *live
 	work.Retry(ctx, "node", func(ctx context.Context) error {
 		node, err := p.CoreV1().Nodes().Get(ctx, p.Node, metav1.GetOptions{})
 		for _, address := range node.Status.Addresses {
-			if ip := part.IPv4(address.Address); ip.IsValid() && address.Type != corev1.NodeHostName {
+			if ip := cluster.IPv4(address.Address); ip.IsValid() && address.Type != corev1.NodeHostName {
 				report.Addresses = append(report.Addresses, ip)
 			}
 		}
@@ -74,27 +72,4 @@ func findPeer(ctx context.Context, p *part.Part, paths *paths) {
 		}
 		return failures
 	})
-}
-
-// dropHomeEndpoints takes home's pods out of the remote Services in each outage, until ctx ends. Peerlet does that too,
-// and puts them back, but the same fault may have cut it off from this cluster.
-func dropHomeEndpoints(ctx context.Context, p *part.Part, traffic *live.Value[part.Traffic]) {
-	flowing := func(t part.Traffic) bool { return t.Transport != "" }
-	joined := metav1.ListOptions{LabelSelector: p.Ours().Labels + "," + v1alpha1.LabelJoined + "," + discoveryv1.LabelManagedBy + "=" + remote.SliceManager}
-	for traffic.Await(ctx, func(t part.Traffic) bool { return !flowing(t) }) {
-		patience, cancel := context.WithTimeout(ctx, part.Outage-part.Silence)
-		healed := traffic.Await(patience, flowing)
-		if cancel(); healed {
-			continue
-		}
-		for namespace := range p.Config.Get().Namespaces {
-			work.Retry(ctx, "home endpoints", func(ctx context.Context) error {
-				if flowing(traffic.Get()) {
-					return nil
-				}
-				return p.DiscoveryV1().EndpointSlices(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, joined)
-			})
-		}
-		traffic.Await(ctx, flowing)
-	}
 }

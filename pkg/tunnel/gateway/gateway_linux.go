@@ -41,7 +41,7 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 		}
 		known.nameServer, filter, services = report.NameServer, live.Filter{}, watchServices(ctx, p, loop.Wake)
 	} else {
-		background.Go(func() { dropHomeEndpoints(ctx, p, &w.traffic) })
+		background.Go(func() { followOutages(ctx, p, &w.traffic) })
 	}
 	pods := p.WatchPods(ctx, "", filter, loop.Wake)
 	p.Config.Follow(ctx, loop.Wake)

@@ -53,7 +53,7 @@ var _ = Describe("A gateway's plan", func() {
 	)
 
 	It("gives an address that two pods claim to the one that is not ending", func() {
-		pods := append(agents, pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "b", Created: 1}), pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "a", Created: 2, Terminating: true}))
+		pods := append(agents, pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "b", Created: 1}), pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "a", Created: 2, Yields: true}))
 		Expect(world{pods: pods}.plan(config(remotely)).hops).To(HaveKeyWithValue(ip("10.1.0.5"), ip("192.168.0.2")))
 	})
 

@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
@@ -39,7 +40,7 @@ type slice struct {
 }
 
 func summariseService(s *corev1.Service) *service {
-	summary := &service{Stamp: live.StampOf(s), ip: part.IPv4(s.Spec.ClusterIPs...), sticky: s.Spec.SessionAffinity == corev1.ServiceAffinityClientIP}
+	summary := &service{Stamp: live.StampOf(s), ip: cluster.IPv4(s.Spec.ClusterIPs...), sticky: s.Spec.SessionAffinity == corev1.ServiceAffinityClientIP}
 	for _, p := range s.Spec.Ports {
 		summary.ports = append(summary.ports, port{p.Name, p.Protocol, uint16(p.Port)})
 	}
@@ -54,7 +55,7 @@ func summariseSlice(s *discoveryv1.EndpointSlice) *slice {
 		}
 	}
 	for _, endpoint := range s.Endpoints {
-		switch ip, is := part.IPv4(endpoint.Addresses...), endpoint.Conditions; {
+		switch ip, is := cluster.IPv4(endpoint.Addresses...), endpoint.Conditions; {
 		case !ip.IsValid():
 		case ptr.Deref(is.Ready, true):
 			summary.ready = append(summary.ready, ip)

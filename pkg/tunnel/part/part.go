@@ -41,7 +41,7 @@ func Start(ctx context.Context, origin string) (*Part, error) {
 		return nil, err
 	}
 	p := &Part{Origin: origin, Namespace: os.Getenv("POD_NAMESPACE"), Pod: os.Getenv("POD_NAME"), Node: os.Getenv("NODE_NAME")}
-	if p.IP = IPv4(strings.Split(os.Getenv("POD_IPS"), ",")...); !p.IP.IsValid() {
+	if p.IP = cluster.IPv4(strings.Split(os.Getenv("POD_IPS"), ",")...); !p.IP.IsValid() {
 		return nil, fmt.Errorf("the tunnel needs IPv4, and this pod has only %s", os.Getenv("POD_IPS"))
 	}
 	// The connection outlasts ctx, for what a part asks as it stops.
@@ -65,16 +65,6 @@ func Start(ctx context.Context, origin string) (*Part, error) {
 	return p, ctx.Err()
 }
 
-// IPv4 returns the first IPv4 address among the texts, or the zero address.
-func IPv4(texts ...string) netip.Addr {
-	for _, text := range texts {
-		if ip, err := netip.ParseAddr(text); err == nil && ip.Is4() {
-			return ip
-		}
-	}
-	return netip.Addr{}
-}
-
 // Resolver returns the name server and domain of the cluster, as its kubelet gave them to this pod.
 func (p *Part) Resolver() (server netip.Addr, domain string, err error) {
 	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
@@ -82,8 +72,8 @@ func (p *Part) Resolver() (server netip.Addr, domain string, err error) {
 		return server, "", err
 	}
 	for _, search := range config.Search {
-		if domain, found := strings.CutPrefix(search, p.Namespace+".svc."); found && IPv4(config.Servers...).IsValid() {
-			return IPv4(config.Servers...), strings.TrimSuffix(domain, "."), nil
+		if domain, found := strings.CutPrefix(search, p.Namespace+".svc."); found && cluster.IPv4(config.Servers...).IsValid() {
+			return cluster.IPv4(config.Servers...), strings.TrimSuffix(domain, "."), nil
 		}
 	}
 	return server, "", fmt.Errorf("the tunnel needs a cluster DNS with an IPv4 address, and this pod has the servers %q and the search path %q", config.Servers, config.Search)

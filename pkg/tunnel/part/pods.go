@@ -3,10 +3,12 @@ package part
 import (
 	"context"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/remote"
 )
@@ -23,15 +25,17 @@ type Place struct {
 	IP   netip.Addr
 	Node string
 	// Part is set for the pods of this tunnel.
-	Part                     string
-	HostNetwork, Terminating bool
-	Created                  int64
+	Part        string
+	HostNetwork bool
+	// Yields is set for a pod that is ending, and for a gateway that is not running.
+	Yields  bool
+	Created int64
 }
 
 // Supersedes reports whether p rather than the other, which may be nil, has an address or a role that both claim.
 func (p *Pod) Supersedes(other *Pod) bool {
-	if other == nil || p.Terminating != other.Terminating {
-		return other == nil || other.Terminating
+	if other == nil || p.Yields != other.Yields {
+		return other == nil || other.Yields
 	}
 	return p.Created > other.Created || p.Created == other.Created && p.GetName() > other.GetName()
 }
@@ -42,12 +46,14 @@ func (p *Part) Ours() live.Filter { return live.Filter{Labels: v1alpha1.LabelOri
 // WatchPods caches the pods that match in a namespace, or in all, and calls changed when the Place of one does.
 func (p *Part) WatchPods(ctx context.Context, namespace string, filter live.Filter, changed func()) *live.Cache[*Pod] {
 	pods := live.Summarise(ctx, p.CoreV1().Pods(namespace), filter, func(pod *corev1.Pod) *Pod {
-		place := Place{Node: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Terminating: pod.DeletionTimestamp != nil, Created: pod.CreationTimestamp.Unix()}
+		place := Place{Node: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Yields: pod.DeletionTimestamp != nil, Created: pod.CreationTimestamp.Unix()}
 		if !remote.Ended(pod) {
-			place.IP = PodIP(pod)
+			place.IP = cluster.PodIPv4(pod)
 		}
 		if pod.Namespace == p.Namespace && pod.Labels[v1alpha1.LabelOrigin] == p.Origin {
 			place.Part = pod.Labels[v1alpha1.LabelTunnelPart]
+			running := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == Gateway && c.Ready })
+			place.Yields = place.Yields || place.Part == Gateway && !running
 		}
 		return &Pod{live.StampOf(pod), place}
 	})
@@ -57,16 +63,6 @@ func (p *Part) WatchPods(ctx context.Context, namespace string, filter live.Filt
 		}
 	})
 	return pods
-}
-
-// PodIP returns a pod's IPv4 address, or the zero address.
-func PodIP(pod *corev1.Pod) netip.Addr {
-	for _, ip := range pod.Status.PodIPs {
-		if ip := IPv4(ip.IP); ip.IsValid() {
-			return ip
-		}
-	}
-	return netip.Addr{}
 }
 
 // Members returns, by address, those of the pods that may use the tunnel on this side. Remotely they are the offloaded
