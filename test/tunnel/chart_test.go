@@ -21,7 +21,7 @@ func chartSpecs() {
 		}
 		// Only the relay needs the chart's rights to port-forward.
 		lab("udp", "none")
-		links, charted := tunnelLinks(), &peering{name: namespace}
+		links, bases, charted := tunnelLinks(), slices.Concat(home.base(), remote.base()), &peering{name: namespace}
 		helm("install peerlet --create-namespace --set tunnel.enabled=true,replicas=1", filepath.Join(filepath.Dir(kit.Binary()), "..", "deployments", "peerlet"))
 		kit.Succeeds(kit.Program("peer "+charted.name+" --network wireguard --namespace "+namespace, "--home", home.Kubeconfig, "--remote", remote.Kubeconfig))
 
@@ -35,5 +35,6 @@ func chartSpecs() {
 		Eventually(tunnelLinks).Should(Equal(links))
 		Eventually(home.objects).WithArguments(origin).Should(BeEmpty())
 		Eventually(remote.objects).WithArguments(origin).Should(BeEmpty())
+		Eventually(func() []string { return slices.Concat(home.base(), remote.base()) }).Should(Equal(bases))
 	})
 }

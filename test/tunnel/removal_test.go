@@ -10,11 +10,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/test/kit"
 )
 
 // objects lists what a side holds of a peering. The tenant has a pod that only bears its label.
 func (s *side) objects(origin string) string {
 	return s.kubectl("", "get deployments,daemonsets,pods,services,secrets --all-namespaces --no-headers --field-selector metadata.namespace!=tenant --selector "+v1alpha1.LabelOrigin+"="+origin)
+}
+
+// base lists what a side's tunnels share, less a namespace that is on its way out.
+func (s *side) base() []string {
+	names := s.kubectl("", "get clusterroles,clusterrolebindings,priorityclasses --output name") + "\n" + s.kubectl("", "get namespaces --field-selector status.phase=Active --output name")
+	return regexp.MustCompile(`.*tunnel.*`).FindAllString(names, -1)
 }
 
 func (p *peering) origin() string { return p.parts(home, "gateway")[0].Labels[v1alpha1.LabelOrigin] }
@@ -95,12 +102,14 @@ func removalSpecs() {
 		Eventually(spare.ready).Should(BeTrue())
 	})
 
-	It("to its last part and namespace by withdrawal", func() {
+	It("to its last part by withdrawal, and from the lender's namespace by revoking the grant", func() {
 		spare.withdraw()
 		leavesNoTraces()
-		for _, s := range []*side{home, remote} {
-			Eventually(s.objects).WithArguments(origin).Should(BeEmpty())
-			Eventually(s.kubectl).WithArguments("", "get namespaces --field-selector status.phase=Active --output name").ShouldNot(ContainSubstring("tunnel"))
-		}
+		Eventually(home.objects).WithArguments(origin).Should(BeEmpty())
+		Eventually(remote.objects).WithArguments(origin).Should(BeEmpty())
+		Eventually(home.base).Should(BeEmpty())
+		Expect(remote.base()).NotTo(BeEmpty())
+		kit.Succeeds(kit.Program("revoke --remote", remote.Kubeconfig, "--home", home.Kubeconfig))
+		Eventually(remote.base).Should(BeEmpty())
 	})
 }
