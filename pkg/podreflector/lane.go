@@ -2,13 +2,13 @@ package podreflector
 
 import "k8s.io/apimachinery/pkg/types"
 
-// lane keeps a burst from holding up other namespaces, or the changes of the pods that already run in its own.
+// lane keeps a burst from holding up other namespaces, or the status of the pods that have already left its own.
 type lane struct {
 	namespace string
-	starting  bool
+	copied    bool
 }
 
 func (r *Reflector) lane(key types.NamespacedName) lane {
-	pod := r.Pods.Get(key.Namespace, key.Name)
-	return lane{key.Namespace, pod != nil && !accepted(pod)}
+	n := r.Remote.Lookup(key.Namespace)
+	return lane{key.Namespace, n != nil && n.Pods.Get(n.Name, key.Name) != nil}
 }
