@@ -46,7 +46,9 @@ func (w workloads) gateway() []cluster.Object {
 	door := w.service(part.Gateway, corev1.ServicePort{Protocol: corev1.ProtocolUDP, Port: part.GatewayPort, TargetPort: intstr.FromInt32(part.GatewayPort)})
 	door.Spec.Type = corev1.ServiceTypeNodePort
 	// It is privileged for /dev/net/tun and its sysctls.
-	return []cluster.Object{door, w.deployment(part.Gateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))})}
+	gateway := w.deployment(part.Gateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))})
+	gateway.Spec.Template.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("250m") // its share of a busy node
+	return []cluster.Object{door, gateway}
 }
 
 func (w workloads) agents() cluster.Object {
