@@ -182,11 +182,13 @@ func (o *options) awaitNode(ctx context.Context, h *home.Cluster) error {
 	watcher, waiting := report.Watch(ctx, h), progress{to: o.stderr}
 	for started := time.Now(); ; {
 		peer, err := watcher.Peer(ctx, o.nodeName)
-		if err != nil && ctx.Err() == nil {
+		switch {
+		case err != nil && ctx.Err() == nil:
 			return err
-		} else if peer != nil && peer.Ready && !h.Tunnel(o.nodeName).Down() {
+		case peer == nil || !peer.Ready:
+		case !h.Tunnel(o.nodeName).Down():
 			return nil
-		} else if peer != nil && peer.Ready {
+		default:
 			peer.Message = "its network is " + peer.Network // which the node is about to say
 		}
 		// A replica takes a moment to claim a new offer.

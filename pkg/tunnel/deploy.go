@@ -28,7 +28,8 @@ const (
 // deploy brings one side in step, and notes why it cannot.
 func (o *operator) deploy(ctx context.Context, s *site, loop work.Loop) error {
 	tunnel, offer := o.tunnel(), o.h.Offer(o.name())
-	if tunnel == nil || offer == nil || !s.atHome && o.r.Usable() != nil || !offer.Status.TunnelParts && s.atHome {
+	// A fault of the remote is the status's to report, and its end brings us back.
+	if usable := s.atHome || o.r.Usable() == nil; tunnel == nil || offer == nil || !usable || !offer.Status.TunnelParts && s.atHome {
 		return nil
 	}
 	if !offer.Status.TunnelParts {
