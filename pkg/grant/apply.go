@@ -104,6 +104,9 @@ func (g Grant) amend(ctx context.Context, lender *cluster.Connection) error {
 			patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, remote.LabelPodSecurity, g.PodSecurity)
 			_, err = lender.CoreV1().Namespaces().Patch(ctx, namespace.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		}
+		if err == nil && !g.Ingresses { // or they would serve on, beyond the borrower's reach
+			err = lender.NetworkingV1().Ingresses(namespace.Name).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: v1alpha1.LabelHomeCluster + "=" + g.HomeID})
+		}
 		if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			err = nil // deleted since the list
 		}

@@ -73,7 +73,7 @@ func (g Grant) policies() []cluster.Object {
 			// Pod Security judges host paths. A controller makes an ephemeral volume's claim, out of these policies' sight.
 			check(on("pods", "object.spec.?volumes.orValue([]).all(v, has(v.emptyDir) || has(v.configMap) || has(v.secret) || has(v.downwardAPI)"+
 				" || has(v.projected) || has(v.persistentVolumeClaim) || has(v.hostPath) || has(v.image))"), "a pod may not name this cluster's storage"),
-			check(on("pods", "!has(object.spec.nodeName) && !object.spec.?priorityClassName.orValue('').startsWith('system-')"), "pods must go through the scheduler, at no system priority")),
+			check(on("pods", "!has(object.spec.nodeName) && !object.spec.?priorityClassName.orValue('').matches('^system-|^peerlet-tunnel-|-tunnel$')"), "pods must go through the scheduler, at no system priority")),
 		// The right to proxy to a node is otherwise the right to exec into any of its pods.
 		g.policy("stats", rule("", admission.Connect, "nodes/proxy"),
 			check("object.?path.orValue('') in ['stats/summary', '/stats/summary'] && !request.name.contains(':')", "only a node's usage summary may be read")))

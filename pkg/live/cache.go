@@ -160,7 +160,7 @@ func (c *Cache[T]) Put(object T) {
 	}
 	c.write.Lock()
 	defer c.write.Unlock()
-	if !c.Synced() || newer(object.GetResourceVersion(), c.Version()) {
+	if !c.Synced() && c.Err() == nil || newer(object.GetResourceVersion(), c.Version()) {
 		c.set(object)
 	}
 }

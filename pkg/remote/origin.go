@@ -41,13 +41,17 @@ func (o Origin) Owns(object metav1.Object, home string) bool {
 
 // Suffixed returns the remote namespace for a home namespace whose own name cannot be had.
 func (o Origin) Suffixed(home string) string {
-	const length = 6
-	room := validation.DNS1123LabelMaxLength - length - 1
+	room := validation.DNS1123LabelMaxLength - suffixLength - 1
 	if len(home) > room {
-		home = home[:room-length] + Digest(home)[:length]
+		home = home[:room-suffixLength] + Digest(home)[:suffixLength]
 	}
-	return home + "-" + o.ID()[:length]
+	return home + Suffix(o.ID())
 }
+
+const suffixLength = 6
+
+// Suffix returns how Suffixed ends, for an origin's ID.
+func Suffix(origin string) string { return "-" + origin[:suffixLength] }
 
 // TunnelNamespace names the remote namespace for the parts of a home cluster's tunnels.
 func TunnelNamespace(homeID string) string { return "peerlet-tunnel-" + Digest(homeID)[:8] }

@@ -3,6 +3,7 @@ package tunnel
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -39,7 +41,7 @@ func (o *operator) deploy(ctx context.Context, s *site, loop work.Loop) error {
 	switch {
 	case err == nil:
 		s.refusal.Set("")
-	case apierrors.IsConflict(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause): // an earlier tunnel's is going
+	case apierrors.IsConflict(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), errors.Is(err, remote.ErrStarting): // these pass
 	case apierrors.IsForbidden(err) && s.atHome:
 		s.refusal.Set(HomeMend + ": " + cluster.OneLine(err))
 	case apierrors.IsForbidden(err):
@@ -92,7 +94,11 @@ func (o *operator) applyWorkloads(ctx context.Context, s *site, tunnel *v1alpha1
 	if !s.atHome {
 		w.tolerations, w.dnsAddress = offer.Spec.PodDefaults.Tolerations, cmp.Or(s.serviceOf(part.DNS).ClusterIP, tunnel.Status.DNS.Address)
 		if w.dnsAddress == "" {
-			w.dnsAddress, _ = o.nameServerInUse() // that of an earlier tunnel, if the lender has removed it
+			// An earlier tunnel's may be in use, though the lender has removed it.
+			var sure bool
+			if w.dnsAddress, sure = o.nameServerInUse(); !sure {
+				return remote.ErrStarting
+			}
 		}
 		objects = w.nameServer()
 	}
@@ -102,7 +108,12 @@ func (o *operator) applyWorkloads(ctx context.Context, s *site, tunnel *v1alpha1
 	if err := s.applyBase(ctx); err != nil {
 		return err
 	}
-	return s.Apply(ctx, objects...)
+	err := s.Apply(ctx, objects...)
+	if apierrors.IsInvalid(err) && w.dnsAddress != "" && s.serviceOf(part.DNS).ClusterIP == "" {
+		w.dnsAddress = "" // another Service has taken it meanwhile
+		err = s.Apply(ctx, append(w.nameServer(), objects[len(w.nameServer()):]...)...)
+	}
+	return err
 }
 
 // configure returns a side's settings. What is not known of the other side just now stays as it was.

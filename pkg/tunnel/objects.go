@@ -47,7 +47,9 @@ func (w workloads) gateway() []cluster.Object {
 	door.Spec.Type = corev1.ServiceTypeNodePort
 	// It is privileged for /dev/net/tun and its sysctls.
 	gateway := w.deployment(part.Gateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))})
-	gateway.Spec.Template.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("250m") // its share of a busy node
+	container := &gateway.Spec.Template.Spec.Containers[0]
+	container.StartupProbe = startedAt(part.StartedPort)
+	container.Resources.Requests[corev1.ResourceCPU] = resource.MustParse("250m") // its share of a busy node
 	return []cluster.Object{door, gateway}
 }
 
@@ -66,13 +68,17 @@ func (w workloads) nameServer() []cluster.Object {
 	port := intstr.FromInt32(v1alpha1.TunnelDNSPort)
 	servers := w.deployment(part.DNS, 2, &corev1.SecurityContext{RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}})
 	spec := &servers.Spec.Template.Spec
-	spec.Containers[0].StartupProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: port}}, PeriodSeconds: 1, FailureThreshold: 300}
+	spec.Containers[0].StartupProbe = startedAt(v1alpha1.TunnelDNSPort)
 	spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: servers.Spec.Selector}}
 	service := w.service(part.DNS,
 		corev1.ServicePort{Name: "udp", Protocol: corev1.ProtocolUDP, Port: 53, TargetPort: port},
 		corev1.ServicePort{Name: "tcp", Protocol: corev1.ProtocolTCP, Port: 53, TargetPort: port})
 	service.Spec.ClusterIP = w.dnsAddress // running pods have it in their resolv.conf
 	return []cluster.Object{service, servers}
+}
+
+func startedAt(port int32) *corev1.Probe {
+	return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(port)}}, PeriodSeconds: 1, FailureThreshold: 300}
 }
 
 func (w workloads) service(name string, ports ...corev1.ServicePort) *corev1.Service {

@@ -171,6 +171,13 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 		Entry("acting as anyone else", "get pods --as system:serviceaccount:kube-system:default", "cannot impersonate", summary),
 	)
 
+	It("denies the priority of another home's tunnel", func() {
+		name := "peerlet-tunnel-" + b.id
+		remote.kubectl("create priorityclass --value 1000000000 " + name)
+		DeferCleanup(func() { remote.kubectl("delete priorityclass " + name) })
+		Eventually(b.attempt).WithArguments(podWith + "priorityClassName: " + name + "}").Should(MatchError(ContainSubstring("system priority")))
+	})
+
 	It("leaves the lender's own work alone", func() {
 		lenders := remote.in(words["lenders"])
 		for _, line := range []string{podWith + "nodeName: $node}", "label namespace $lenders $level=privileged", "get --raw /api/v1/nodes/$node/proxy/healthz", "create rolebinding b --clusterrole view --user u"} {
@@ -180,7 +187,10 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 	})
 
 	It("takes other terms, in the namespaces that exist too, and keeps its kubeconfig", func() {
+		remote.in(b.id).kubectl("create ingress left --rule lender.test/*=s:80")
+		remote.in(b.id).kubectl("label ingress left " + v1alpha1.LabelHomeCluster + "=" + b.id)
 		succeeds(asLender("grant --quota pods=5 --pod-security restricted --read-nodes --home-id " + b.id))
+		Expect(remote.in(b.id).kubectl("get ingresses --output name --ignore-not-found")).To(BeEmpty())
 		Eventually(b.attempt).WithArguments("get nodes").Should(Succeed())
 		Expect(b.attempt(expand(summary))).To(MatchError(ContainSubstring("cannot impersonate")))
 		Expect(b.attempt(plainPod)).To(MatchError(ContainSubstring(`violates PodSecurity "restricted`)))

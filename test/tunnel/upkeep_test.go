@@ -81,11 +81,11 @@ func upkeepSpecs() {
 		}
 	})
 
-	It("as it is, and says why, when a new image cannot be pulled", func() {
+	DescribeTable("as it is, and says why, when a new image", func(image, cause string) {
 		stillOpen, check, agents := holdOpen(), undisturbed(), spare.parts(home, "agent")
 		spare.stop()
-		spare.start("--image", "peerlet.test/missing:1")
-		Eventually(spare.status).Should(HaveField("Connection", And(HaveField("Status", v1alpha1.Connected), HaveField("Message", ContainSubstring("missing:1 cannot be pulled")))))
+		spare.start("--image", image)
+		Eventually(spare.status).Should(HaveField("Connection", And(HaveField("Status", v1alpha1.Connected), HaveField("Message", MatchRegexp(cause)))))
 		Eventually(spare.parts).WithArguments(home, "gateway").Should(And(HaveLen(2), HaveEach(HaveField("Status.PodIP", Not(BeEmpty())))))
 		flows()
 		stillOpen()
@@ -93,7 +93,10 @@ func upkeepSpecs() {
 		Expect(spare.parts(home, "agent")).To(ConsistOf(HaveField("UID", agents[0].UID), HaveField("UID", agents[1].UID)))
 		spare.stop()
 		spare.start("--image", "peerlet:dev")
-	})
+	},
+		Entry("cannot be pulled", "peerlet.test/missing:1", "missing:1 cannot be pulled"),
+		Entry("starts, but is another program", "peerlet-probe:dev", "pod peerlet-.*/(gateway|dns)-"),
+	)
 
 	It("by rolling its parts to a new image", func() {
 		// The nodes know this as another name of the same image.

@@ -21,6 +21,8 @@ const ttl = 5
 type names struct {
 	config       *part.Config
 	remoteDomain string
+	// suffix ends the names that Peerlet has made up for namespaces.
+	suffix string
 	// services finds our copy of a Service in a remote namespace.
 	services func(namespace, name string) *corev1.Service
 	// identify returns the client, or nil if it is not ours. Such a one learns only what the remote's DNS would tell it.
@@ -73,10 +75,12 @@ func (n names) answer(question dns.Question) *dns.Msg {
 	return answer
 }
 
-// ownName reports whether a name is that of one of our pods in a renamed namespace, as `hostname -f` gives it.
+// ownName reports whether a name is that of one of our pods in a renamed namespace, as `hostname -f` gives it. A name
+// that a user has chosen for that namespace could be another one's at home, and then means what it does there.
 func (n names) ownName(name string) bool {
 	labels := below(name, "svc", n.remoteDomain)
-	return len(labels) == 3 && n.config.Namespaces[labels[2]] != "" && n.config.Namespaces[labels[2]] != labels[2] && n.services(labels[2], labels[1]) != nil
+	return len(labels) == 3 && n.config.Namespaces[labels[2]] != "" && n.services(labels[2], labels[1]) != nil &&
+		(!n.atHome(name) || strings.HasSuffix(labels[2], n.suffix))
 }
 
 func (n names) atHome(name string) bool { return dns.IsSubDomain(dns.Fqdn(n.config.Domain), name) }

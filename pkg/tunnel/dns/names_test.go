@@ -110,3 +110,14 @@ var _ = DescribeTable("The name server", func(now situation, name, want string) 
 	Entry("tells another tenant nothing of home", stranger, "mail.office.svc.home.test", "NXDOMAIN"),
 	Entry("nor of its addresses", stranger, "6.0.1.10.in-addr.arpa", "NXDOMAIN"),
 )
+
+var _ = DescribeTable("A pod's name under its remote namespace", func(namespace string, own bool) {
+	n := names{
+		config: &part.Config{Domain: "cluster.local", Namespaces: map[string]string{namespace: "staging"}}, remoteDomain: "cluster.local", suffix: "-0a584e",
+		services: func(string, string) *corev1.Service { return &corev1.Service{} },
+	}
+	Expect(n.ownName("db-0.db." + namespace + ".svc.cluster.local.")).To(Equal(own))
+},
+	Entry("is the pod's if Peerlet made the name up", "staging-0a584e", true),
+	Entry("is home's to answer if home could have such a namespace", "prod", false),
+)

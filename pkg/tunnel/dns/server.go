@@ -16,6 +16,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -78,7 +79,7 @@ func (s *server) serve(ctx context.Context, w dns.ResponseWriter, query *dns.Msg
 		return // a header may promise a question that is not there
 	}
 	from, _ := netip.ParseAddrPort(w.RemoteAddr().String()) // a socket's own text
-	names := names{config: s.Config.Get(), services: s.services.Get, remoteDomain: s.domain, askRemote: s.remote.ask}
+	names := names{config: s.Config.Get(), services: s.services.Get, remoteDomain: s.domain, suffix: remote.Suffix(s.Origin), askRemote: s.remote.ask}
 	names.identify = func() *part.Pod { return s.identify(ctx, from.Addr().Unmap()) }
 	names.askHome = func(question dns.Question) *dns.Msg { return s.askHome(ctx, question) }
 	answer, reply := names.answer(query.Question[0]), new(dns.Msg).SetReply(query)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -49,6 +50,13 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 	background.Go(func() { w.watch(ctx, &p.Config) })
 	background.Go(func() { findPeer(ctx, p, w.paths) })
 	background.Go(func() { publish(ctx, p, report, &ranges, &w.traffic) })
+	announce := sync.OnceValue(func() error {
+		listener, err := net.Listen("tcp", fmt.Sprint(":", part.StartedPort)) // the kernel answers the probe
+		if err == nil {
+			context.AfterFunc(ctx, func() { listener.Close() })
+		}
+		return err
+	})
 	loop.Run(ctx, func(ctx context.Context) (err error) {
 		if err := pods.Wait(ctx); err != nil {
 			return err
@@ -61,6 +69,9 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 		plan := known.plan(config)
 		if failure = k.apply(config, plan); failure == nil {
 			failure = w.configure(config)
+		}
+		if failure == nil {
+			failure = announce()
 		}
 		if ranges.Set(&plan.ranges); failure != nil {
 			stop()

@@ -22,17 +22,17 @@ const annotationShelved = v1alpha1.Prefix + "shelved"
 // Peerlet does that too, but it may be down, or cut off from this cluster by the same fault.
 func followOutages(ctx context.Context, p *part.Part, traffic *live.Value[part.Traffic]) {
 	flowing := func(t part.Traffic) bool { return t.Transport != "" }
-	update := func() {
-		work.Retry(ctx, "home endpoints", func(ctx context.Context) error { return shelve(ctx, p, !flowing(traffic.Get())) })
+	update := func(outage bool) {
+		work.Retry(ctx, "home endpoints", func(ctx context.Context) error { return shelve(ctx, p, outage) })
 	}
 	for ctx.Err() == nil {
 		patience, cancel := context.WithTimeout(ctx, part.Outage-part.Silence)
 		healed := traffic.Await(patience, flowing)
 		if cancel(); !healed {
-			update()
+			update(true)
 			traffic.Await(ctx, flowing)
 		}
-		update() // an earlier gateway may have shelved them
+		update(false) // an earlier gateway may have shelved them
 		traffic.Await(ctx, func(t part.Traffic) bool { return !flowing(t) })
 	}
 }

@@ -17,6 +17,8 @@ const (
 const (
 	// GatewayPort takes WireGuard over UDP from anywhere, and over TCP from a port-forward.
 	GatewayPort = 51820
+	// StartedPort is open, for TCP, once a gateway has set up its links and rules.
+	StartedPort = 51821
 
 	// RangeBits is the size of the ranges that addresses are mapped in. Taking them from the addresses in use, and not
 	// from the nodes' podCIDRs, suits every CNI.
