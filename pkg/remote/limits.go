@@ -10,7 +10,7 @@ import (
 // reportLimits says once which features the credentials are too narrow for, going by the first namespace in use.
 func (c *Cluster) reportLimits(ctx context.Context, namespace string, granted bool) {
 	var off []string
-	for _, feature := range append(Features(namespace), IngressFeature(namespace), StatsFeature(c.Origin.HomeID, granted)) {
+	for _, feature := range append(Features(namespace), StatsFeature(c.Origin.HomeID, granted)) {
 		if missing, err := c.Missing(ctx, feature.Rights...); err == nil && len(missing) > 0 {
 			off = append(off, feature.Name)
 		}
