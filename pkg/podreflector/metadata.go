@@ -13,26 +13,17 @@ import (
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
-const (
-	// These list the keys that we copied to a remote pod, so that we remove only those.
-	annotationLabels      = v1alpha1.Prefix + "labels"
-	annotationAnnotations = v1alpha1.Prefix + "annotations"
-	// downwardPrefix starts the remote annotations that hold home's answers to the downward API.
-	downwardPrefix = "downward." + v1alpha1.Prefix
-)
-
-func reserved(key string) bool {
-	return strings.HasPrefix(key, v1alpha1.Prefix) || strings.HasPrefix(key, downwardPrefix)
-}
+// downwardPrefix starts the remote annotations that hold home's answers to the downward API.
+const downwardPrefix = "downward." + v1alpha1.Prefix
 
 // applyMetadata gives the twin new maps of labels and annotations: home's, the lender's defaults and ours, and those
 // that others have put on it.
 func applyMetadata(twin, home *corev1.Pod, to destination) {
 	defaults := &to.offer.PodDefaults
-	labels, labelKeys := overlay(twin.Labels, twin.Annotations[annotationLabels], home.Labels, defaults.Labels.Strings())
-	annotations, annotationKeys := overlay(twin.Annotations, twin.Annotations[annotationAnnotations], home.Annotations, defaults.Annotations)
+	labels, labelKeys := reflector.Overlay(twin.Labels, twin.Annotations[v1alpha1.AnnotationCopiedLabels], home.Labels, defaults.Labels.Strings())
+	annotations, annotationKeys := reflector.Overlay(twin.Annotations, twin.Annotations[v1alpha1.AnnotationCopiedAnnotations], home.Annotations, defaults.Annotations)
 	maps.Copy(labels, to.labels)
-	for key, keys := range map[string]string{annotationLabels: labelKeys, annotationAnnotations: annotationKeys} {
+	for key, keys := range map[string]string{v1alpha1.AnnotationCopiedLabels: labelKeys, v1alpha1.AnnotationCopiedAnnotations: annotationKeys} {
 		if annotations[key] = keys; keys == "" {
 			delete(annotations, key)
 		}
@@ -44,25 +35,6 @@ func applyMetadata(twin, home *corev1.Pod, to destination) {
 		}
 	}}.Visit(&home.Spec)
 	twin.Labels, twin.Annotations = labels, annotations
-}
-
-// overlay replaces the keys that were copied before with those of the layers, and returns the new list of them.
-func overlay(present map[string]string, copied string, layers ...map[string]string) (map[string]string, string) {
-	out := make(map[string]string, len(present)+8)
-	maps.Copy(out, present)
-	for key := range strings.FieldsSeq(copied) {
-		delete(out, key)
-	}
-	var keys []string
-	for _, layer := range layers {
-		for key, value := range layer {
-			if !reserved(key) {
-				out[key], keys = value, append(keys, key)
-			}
-		}
-	}
-	slices.Sort(keys)
-	return out, strings.Join(slices.Compact(keys), " ")
 }
 
 func downwardKey(path string) string {
@@ -81,7 +53,7 @@ func homeValue(home *corev1.Pod, to destination, path string) (value string, dif
 		}
 		var lines []string
 		for _, key := range slices.Sorted(maps.Keys(values)) {
-			if !reserved(key) {
+			if !reflector.Reserved(key) {
 				lines = append(lines, fmt.Sprintf("%s=%q", key, values[key]))
 			}
 		}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 )
@@ -254,11 +253,9 @@ func (k *kind[T]) update(ctx context.Context, present, want T) (T, error) {
 	var none T
 	changed := present.DeepCopyObject().(T)
 	if k.merge(changed, want) {
-		for key := range strings.FieldsSeq(changed.GetAnnotations()[annotationCopied]) {
-			delete(changed.GetAnnotations(), key)
-		}
+		others, _ := Overlay(changed.GetAnnotations(), changed.GetAnnotations()[v1alpha1.AnnotationCopiedAnnotations])
 		changed.SetLabels(merged(changed.GetLabels(), want.GetLabels()))
-		changed.SetAnnotations(merged(changed.GetAnnotations(), want.GetAnnotations()))
+		changed.SetAnnotations(merged(others, want.GetAnnotations()))
 		changed.SetOwnerReferences(want.GetOwnerReferences())
 		if equality.Semantic.DeepEqual(changed, present) {
 			return present, nil
@@ -294,11 +291,4 @@ func (k *kind[T]) remove(ctx context.Context, object T) error {
 		k.cache.Drop(object)
 	}
 	return err
-}
-
-func merged(base, over map[string]string) map[string]string {
-	out := make(map[string]string, len(base)+len(over))
-	maps.Copy(out, base)
-	maps.Copy(out, over)
-	return out
 }

@@ -3,7 +3,6 @@ package reflector
 import (
 	"context"
 	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,12 +13,8 @@ import (
 	"peerlet.dev/peerlet/pkg/live"
 )
 
-const (
-	// annotationCopied lists the annotations that we gave a copy, itself included, so that we remove only those.
-	annotationCopied = v1alpha1.Prefix + "annotations"
-	// annotationClass is the class that we asked for. The copy's own may be a default that the remote has filled in.
-	annotationClass = v1alpha1.Prefix + "class"
-)
+// annotationClass is the class that we asked for. The copy's own may be a default that the remote has filled in.
+const annotationClass = v1alpha1.Prefix + "class"
 
 // exposed reports whether an object, which may be nil, is to be published.
 func exposed[T live.Resource](object T) bool {
@@ -29,12 +24,12 @@ func exposed[T live.Resource](object T) bool {
 
 // published returns the annotations of a published copy. They are how a load balancer is made internal.
 func published(original map[string]string, class string) map[string]string {
-	annotations := merged(original, nil)
-	maps.DeleteFunc(annotations, func(key, _ string) bool {
-		return key == corev1.LastAppliedConfigAnnotation || strings.HasPrefix(key, v1alpha1.Prefix) || strings.Contains(key, "."+v1alpha1.Prefix)
-	})
-	annotations[annotationClass], annotations[annotationCopied] = class, ""
-	annotations[annotationCopied] = strings.Join(slices.Sorted(maps.Keys(annotations)), " ")
+	original = maps.Clone(original)
+	delete(original, corev1.LastAppliedConfigAnnotation)
+	annotations, keys := Overlay(nil, "", original)
+	// Our two are listed as well, so that they go when it is no longer published.
+	annotations[annotationClass] = class
+	annotations[v1alpha1.AnnotationCopiedAnnotations] = strings.Join([]string{annotationClass, v1alpha1.AnnotationCopiedAnnotations, keys}, " ")
 	return annotations
 }
 

@@ -36,6 +36,10 @@ const (
 	AnnotationHomeUID = Prefix + "home-uid"
 	AnnotationNode    = Prefix + "node"
 
+	// These list the keys that a remote object has from home, so that we remove only those.
+	AnnotationCopiedLabels      = Prefix + "labels"
+	AnnotationCopiedAnnotations = Prefix + "annotations"
+
 	// AnnotationAttempt marks a home pod whose remote create may have been sent. Its value is the pod's UID, a slash,
 	// and a remote resourceVersion from before that create.
 	AnnotationAttempt = Prefix + "attempt"
