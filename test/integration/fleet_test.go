@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"net/http"
 	"path/filepath"
 	"time"
 
@@ -46,14 +47,14 @@ func (p *peer) join() *peer {
 var _ = Describe("A process without --remote", func() {
 	It("serves offers as they come and go, on shared watches and a port each", func() {
 		a := newPeer(peer{}).join()
-		plain, watches := a.sibling().withOffer(), a.toHome.sent(`^GET .*/(resourceoffers|nodes|namespaces)\?.*watch=true`)
+		plain := a.sibling().withOffer()
 		kit.Start(a.fleetArgs()...)
 		web := a.run("web")
-		shared := len(watches())
+		caches := a.toHome.sent(`^GET .*/(resourceoffers|nodes|namespaces)` + firstLists)
 		b := a.sibling().join()
 		b.submit("web").twin()
 		Expect(b.node.await(beReady()).Status.DaemonEndpoints).NotTo(Equal(a.node.await(beReady()).Status.DaemonEndpoints))
-		Expect(watches()).To(HaveLen(shared))
+		Expect(caches()).To(BeEmpty())
 
 		b.offer.delete()
 		b.offer.awaitGone()
@@ -119,10 +120,14 @@ var _ = Describe("A process without --remote", func() {
 
 	It("shares the peerings with another, and takes all when that stops", func() {
 		first := newPeer(peer{})
-		watches := first.toHome.sent(`^GET .*/resourceoffers\?.*watch=true`)
 		leaving := first.serveFleet()
+		// The second loses every fair race for a lease, so what it holds was left to it.
+		first.toHome = newPath(first.home)
+		first.toHome.on(`^POST .*/leases`, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			time.Sleep(100 * time.Millisecond)
+			next.ServeHTTP(w, r)
+		})
 		first.serveFleet()
-		Eventually(watches).Should(HaveLen(2))
 		var peers []*peer
 		loads := func() map[string]int {
 			loads := map[string]int{}
@@ -131,12 +136,12 @@ var _ = Describe("A process without --remote", func() {
 			}
 			return loads
 		}
-		for range 6 {
+		Eventually(func() map[string]int {
 			p := first.sibling().join()
 			p.node.await(beReady())
 			peers = append(peers, p)
-		}
-		Expect(loads()).To(And(HaveLen(2), HaveEach(BeNumerically(">=", 2))))
+			return loads()
+		}).WithPolling(time.Second).Should(And(HaveLen(2), HaveEach(BeNumerically(">=", 2))))
 		leaving.stop()
 		Eventually(loads).Should(And(HaveLen(1), Not(HaveKey(""))))
 	})

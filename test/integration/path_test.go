@@ -56,6 +56,9 @@ func line(r *http.Request) string { return r.Method + " " + r.URL.RequestURI() }
 const (
 	podCreates = `^POST .*/pods$`
 	probes     = `^GET /api/v1/namespaces/kube-system$`
+	// firstLists ends a pattern for the requests that fill a cache, whether or not the server streams lists. Watches are
+	// no measure of caches: they are sent once a cache is full, and again whenever they end.
+	firstLists = `\?.*(limit=500|sendInitialEvents=true)`
 )
 
 // on hands the requests that match the pattern to the interceptor, until mend or the next call.
