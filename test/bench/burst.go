@@ -16,6 +16,8 @@ const (
 	cpu
 	writes
 	memory
+	homeLoad
+	remoteLoad
 	figures
 )
 
@@ -35,13 +37,15 @@ func (l *lab) againstFloor(pods, rounds int, tokens bool) {
 			ours[f], floors[f], ratios[f] = append(ours[f], our), append(floors[f], floor), append(ratios[f], our/floor)
 		}
 	}
-	compare := func(measure string, f int, unit string, bound float64) {
-		l.report(measure, median(ratios[f]), "x floor", atMost(bound), fmt.Sprintf("%.1f %s, floor %.1f; rounds %.2f", median(ours[f]), unit, median(floors[f]), ratios[f]))
+	compare := func(measure string, f int, unit string, t target) {
+		l.report(measure, median(ratios[f]), "x floor", t, fmt.Sprintf("%.1f %s, floor %.1f; rounds %.2f", median(ours[f]), unit, median(floors[f]), ratios[f]))
 	}
-	compare("all Ready", burst, "s", 1.2)
-	compare("one pod, median", single, "ms", 1.2)
-	compare("all deleted", removal, "s", 1.2)
-	compare("CPU for each pod", cpu, "ms", 2)
+	compare("all Ready", burst, "s", atMost(1.2))
+	compare("one pod, median", single, "ms", atMost(1.2))
+	compare("all deleted", removal, "s", atMost(1.2))
+	compare("CPU for each pod", cpu, "ms", atMost(2))
+	compare("allocated by the home API server for each pod", homeLoad, "KiB", target{})
+	compare("allocated by the remote API server for each pod", remoteLoad, "KiB", target{})
 	mostWrites, mostMemory := atMost(6.2), atMost(120)
 	if tokens {
 		mostWrites = atMost(8.2)
@@ -73,8 +77,10 @@ func (l *lab) turn(id, node string, pods int, tokens bool) (result [figures]floa
 	result[single] = median(singles)
 
 	before, used := l.settled(), p.cpu()
+	here, there := allocated(l.home), allocated(l.remote)
 	go p.profile(l.name+".cpu", fmt.Sprint("profile?seconds=", pods/150))
 	result[burst] = b.add(pods)
+	result[homeLoad], result[remoteLoad] = (allocated(l.home)-here)/float64(pods), (allocated(l.remote)-there)/float64(pods)
 	result[writes] = l.settled().since(before).writes("") / float64(pods)
 	result[cpu], result[memory] = (p.cpu()-used)*1000/float64(pods), p.memory()
 	p.profile(l.name+".heap", "heap?gc=1")

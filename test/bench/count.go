@@ -67,6 +67,15 @@ func (t *tally) await(count *atomic.Int64, want int) {
 	}
 }
 
+func metrics(c *kit.Cluster) string {
+	return string(kit.Must(c.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)))
+}
+
+// allocated returns the KiB that an API server has allocated so far, which follows its work and is steadier than its time.
+func allocated(c *kit.Cluster) float64 {
+	return number(metrics(c), `(?m)^go_memstats_alloc_bytes_total (\S+)`) / 1024
+}
+
 // traffic counts answered requests, by keys such as "home PUT pods/status 200".
 type traffic map[string]float64
 
@@ -76,7 +85,7 @@ var series = regexp.MustCompile(`(?m)^apiserver_request_total\{code="(\d+)".*,re
 func (l *lab) traffic() traffic {
 	t := traffic{}
 	for side, c := range map[string]*kit.Cluster{"home": l.home, "remote": l.remote} {
-		for _, m := range series.FindAllStringSubmatch(string(kit.Must(c.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx))), -1) {
+		for _, m := range series.FindAllStringSubmatch(metrics(c), -1) {
 			t[side+" "+m[4]+" "+strings.TrimSuffix(m[2]+"/"+m[3], "/")+" "+m[1]] += kit.Must(strconv.ParseFloat(m[5], 64))
 		}
 	}
