@@ -148,8 +148,7 @@ func (j *job) prepare(ctx context.Context, offer *v1alpha1.ResourceOffer) (twin 
 
 func (j *job) destination(offer *v1alpha1.ResourceOfferSpec) destination {
 	return destination{
-		node: j.Node, nodeIP: j.NodeIP, namespace: j.n.Name, labels: j.n.Labels, owner: j.n.Owner(), offer: offer, api: j.Dependencies.API,
-		defines: j.n.Defines,
+		node: j.Node, nodeIP: j.NodeIP, namespace: j.n.Name, labels: j.n.Labels, owner: j.n.Owner(), offer: offer,
 		homeNamespaces: func(selector labels.Selector) (names []string) {
 			for _, namespace := range j.Home.Namespaces().All() {
 				if selector.Matches(labels.Set(namespace.Labels)) {

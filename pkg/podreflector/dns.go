@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
-	"peerlet.dev/peerlet/pkg/reflector"
-	"peerlet.dev/peerlet/pkg/remote"
 )
 
 // A kubelet cuts a pod's resolver down to these, and an API server refuses more.
@@ -51,12 +49,4 @@ func extended(list, more []string, limit int) []string {
 		}
 	}
 	return list
-}
-
-// of returns the destination for one twin. The tunnel's name server leads to the home API server even behind NAT.
-func (to destination) of(twin *corev1.Pod) destination {
-	if remote.TunnelDNS(twin) {
-		to.api = reflector.Address{Host: "kubernetes.default.svc", Port: 443}
-	}
-	return to
 }

@@ -2,9 +2,7 @@ package podreflector
 
 import (
 	"cmp"
-	"net"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +10,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/reflector"
+	"peerlet.dev/peerlet/pkg/remote"
 )
 
 // destination is what a remote pod depends on besides its home pod.
@@ -21,14 +20,11 @@ type destination struct {
 	labels       map[string]string
 	owner        []metav1.OwnerReference
 	offer        *v1alpha1.ResourceOfferSpec
-	api          reflector.Address
 	pins         []corev1.HostAlias
 	// dns is the tunnel's name server, for a pod that is to use it.
 	dns *v1alpha1.DNS
 	// group is the selector of the virtual node's remote nodes, and claims the remote claim of each volume that has one.
 	group, claims map[string]string
-	// defines reports whether the remote copy of a source gives the variable.
-	defines func(from corev1.EnvFromSource, variable string) bool
 	// homeNamespaces names the home namespaces that match.
 	homeNamespaces func(labels.Selector) []string
 }
@@ -48,7 +44,7 @@ func translate(home *corev1.Pod, to destination) *corev1.Pod {
 		twin.Annotations[v1alpha1.AnnotationTunnelDNS] = to.dns.Address
 		spec.DNSPolicy, spec.DNSConfig, to.pins = corev1.DNSNone, resolver(home, to.dns), nil
 	}
-	translateReferences(spec, home, to.of(twin))
+	translateReferences(spec, home, twin, to)
 	translatePlacement(spec, home, to)
 	for i, volume := range spec.Volumes {
 		if claim, ok := to.claims[volume.Name]; ok {
@@ -74,7 +70,7 @@ func translate(home *corev1.Pod, to destination) *corev1.Pod {
 }
 
 // translateReferences points containers and volumes at the copies of what they refer to, and at the home API server.
-func translateReferences(spec *corev1.PodSpec, home *corev1.Pod, to destination) {
+func translateReferences(spec *corev1.PodSpec, home, twin *corev1.Pod, to destination) {
 	reflector.Visitor{
 		ConfigMap: func(name *string) { *name = reflector.ConfigMapName(*name) },
 		Field: func(selector *corev1.ObjectFieldSelector) {
@@ -91,23 +87,12 @@ func translateReferences(spec *corev1.PodSpec, home *corev1.Pod, to destination)
 		},
 	}.Visit(spec)
 
-	port := strconv.Itoa(int(to.api.Port))
-	url := "tcp://" + net.JoinHostPort(to.api.Host, port)
+	api := corev1.EnvFromSource{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: reflector.APIVariables}}}
+	if remote.TunnelDNS(twin) {
+		api.ConfigMapRef.Name = reflector.TunnelAPIVariables
+	}
 	for c := range reflector.Containers(spec) {
-		// First, so that the container's own variables can refer to these, or replace them.
-		own := c.Env
-		c.Env = append(slices.DeleteFunc([]corev1.EnvVar{
-			{Name: "KUBERNETES_SERVICE_HOST", Value: to.api.Host},
-			{Name: "KUBERNETES_SERVICE_PORT", Value: port},
-			{Name: "KUBERNETES_SERVICE_PORT_HTTPS", Value: port},
-			{Name: "KUBERNETES_PORT", Value: url},
-			{Name: "KUBERNETES_PORT_443_TCP", Value: url},
-			{Name: "KUBERNETES_PORT_443_TCP_ADDR", Value: to.api.Host},
-			{Name: "KUBERNETES_PORT_443_TCP_PORT", Value: port},
-		}, func(link corev1.EnvVar) bool {
-			return slices.ContainsFunc(own, func(env corev1.EnvVar) bool { return env.Name == link.Name }) ||
-				slices.ContainsFunc(c.EnvFrom, func(from corev1.EnvFromSource) bool { return to.defines(from, link.Name) })
-		}), own...)
+		c.EnvFrom = slices.Insert(c.EnvFrom, 0, api) // first, so that the container's own variables win
 	}
 }
 

@@ -13,15 +13,13 @@ import (
 	"sigs.k8s.io/randfill"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
-	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
 
 func somewhere() destination {
 	return destination{
 		node: "spare", nodeIP: "192.0.2.1", namespace: "shop-abc", labels: remote.Origin{HomeID: "home", Peering: "spare"}.Labels("shop"),
-		offer: &v1alpha1.ResourceOfferSpec{}, api: reflector.Address{Host: "192.0.2.2", Port: 6443},
-		defines:        func(corev1.EnvFromSource, string) bool { return false },
+		offer:          &v1alpha1.ResourceOfferSpec{},
 		homeNamespaces: func(labels.Selector) []string { return []string{"selected"} },
 	}
 }

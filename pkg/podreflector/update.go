@@ -179,7 +179,7 @@ func withDebugContainers(twin, home *corev1.Pod, to destination) *corev1.Pod {
 	if added.EphemeralContainers == nil {
 		return nil
 	}
-	translateReferences(&added, home, to.of(twin))
+	translateReferences(&added, home, twin, to)
 	changed := twin.DeepCopy()
 	changed.Spec.EphemeralContainers = append(changed.Spec.EphemeralContainers, added.EphemeralContainers...)
 	return changed

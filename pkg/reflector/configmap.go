@@ -16,7 +16,7 @@ import (
 // ConfigMapName returns the remote name of a home ConfigMap. It differs where every namespace has one of its own.
 func ConfigMapName(home string) string {
 	switch home {
-	case "kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert", remote.Anchor:
+	case "kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert", remote.Anchor, APIVariables, TunnelAPIVariables:
 		return "peerlet-home-" + home
 	}
 	return home

@@ -25,6 +25,13 @@ const (
 	resolvePeriod = time.Minute
 )
 
+// These ConfigMaps hold the variables that lead a container to the home API server: straight, or by the tunnel's name
+// server, which works behind NAT too. In each container they would cost the remote API server more than the rest of a small pod.
+const (
+	APIVariables       = "peerlet-api"
+	TunnelAPIVariables = "peerlet-api-tunnel"
+)
+
 // Address is a host and port.
 type Address struct {
 	Host string
@@ -39,6 +46,18 @@ func ParseAddress(text string) (Address, error) {
 		return Address{}, fmt.Errorf("%q is not HOST:PORT, such as api.example.com:6443", text)
 	}
 	return Address{host, uint16(number)}, nil
+}
+
+// variables is the source of a ConfigMap that overrides the remote kubelet's links to its own API server.
+func variables(api Address) source[*corev1.ConfigMap] {
+	return source[*corev1.ConfigMap]{constant, func(context.Context, *corev1.ConfigMap) (*corev1.ConfigMap, time.Time, error) {
+		port := strconv.Itoa(int(api.Port))
+		url := "tcp://" + net.JoinHostPort(api.Host, port)
+		return &corev1.ConfigMap{Data: map[string]string{
+			"KUBERNETES_SERVICE_HOST": api.Host, "KUBERNETES_SERVICE_PORT": port, "KUBERNETES_SERVICE_PORT_HTTPS": port,
+			"KUBERNETES_PORT": url, "KUBERNETES_PORT_443_TCP": url, "KUBERNETES_PORT_443_TCP_ADDR": api.Host, "KUBERNETES_PORT_443_TCP_PORT": port,
+		}}, time.Time{}, nil
+	}}
 }
 
 // apiService names the remote Service that leads to the home API server. A pinned name cannot change the port, so
@@ -82,10 +101,15 @@ func (s *scope) holdAPI() []key {
 		}
 		return want, renew, nil
 	}
-	return []key{
+	keys := []key{
+		s.configMaps.hold(APIVariables, variables(s.API)),
 		s.services.hold(s.apiService(), source[*corev1.Service]{constant, service}),
 		s.slices.hold(apiSlice, source[*discoveryv1.EndpointSlice]{constant, slice}),
 	}
+	if s.tunnel().WireGuard() {
+		keys = append(keys, s.configMaps.hold(TunnelAPIVariables, variables(Address{"kubernetes.default.svc", 443})))
+	}
+	return keys
 }
 
 func mergeSlice(into, want *discoveryv1.EndpointSlice) bool {

@@ -22,7 +22,7 @@ const legacyClass = "kubernetes.io/ingress.class"
 // subscriber of this cache takes that.
 func (s *scope) watchIngresses() *kind[*networkingv1.Ingress] {
 	s.watchesIngresses.Store(true)
-	k := newKind(s.lifetime, s, "Ingress", s.remote.NetworkingV1().Ingresses(s.n.Name), s.n.Ingresses(), mergeIngress, "")
+	k := newKind(s.lifetime, s, "Ingress", s.remote.NetworkingV1().Ingresses(s.n.Name), s.n.Ingresses(), mergeIngress)
 	k.accounted = func() bool { return s.home.Ingresses().Synced() && s.accounted() }
 	k.cache.Subscribe(s.lifetime, func(old, current *networkingv1.Ingress) {
 		s.publications.Add(publication{true, s.n.Home, live.Either(old, current).Name})

@@ -60,8 +60,8 @@ type kind[T live.Resource] struct {
 	cache  *live.Cache[T]
 	// merge gives a copy the wanted content, and reports false if only a new object can have it.
 	merge func(into, want T) bool
-	// permanent names an object that stays when nothing holds it.
-	permanent string
+	// permanent names the objects that stay when nothing holds them.
+	permanent []string
 	// accounted reports whether every holder is known, so that a copy without one may go.
 	accounted func() bool
 	entries   map[string]*entry[T]
@@ -79,7 +79,7 @@ type entry[T live.Resource] struct {
 	failure        string
 }
 
-func newKind[T live.Resource](ctx context.Context, s *scope, name string, c client[T], cache *live.Cache[T], merge func(into, want T) bool, permanent string) *kind[T] {
+func newKind[T live.Resource](ctx context.Context, s *scope, name string, c client[T], cache *live.Cache[T], merge func(into, want T) bool, permanent ...string) *kind[T] {
 	k := &kind[T]{s, name, c, cache, merge, permanent, s.accounted, map[string]*entry[T]{}}
 	cache.Subscribe(ctx, func(old, current T) { s.queue.Add(key{k, live.Either(old, current).GetName()}) })
 	return k
@@ -169,7 +169,7 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 	if from == nil {
 		e.checked = time.Time{}
 		switch {
-		case present == none || name == k.permanent || k.scope.lifetime.Err() != nil:
+		case present == none || slices.Contains(k.permanent, name) || k.scope.lifetime.Err() != nil:
 			return nil
 		case !accounted:
 			k.scope.queue.AddAfter(key{k, name}, recheck)

@@ -76,12 +76,12 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 		}
 	})
 	core := f.remote.CoreV1()
-	s.configMaps = newKind(ctx, s, "ConfigMap", core.ConfigMaps(n.Name), n.ConfigMaps, mergeConfigMap, remote.Anchor)
-	s.secrets = newKind(ctx, s, "Secret", core.Secrets(n.Name), n.Secrets, mergeSecret, "")
-	// The home API's Service stays between pods, which saves a lone pod four writes.
+	// What leads to the home API stays between pods, which saves a lone pod six writes.
+	s.configMaps = newKind(ctx, s, "ConfigMap", core.ConfigMaps(n.Name), n.ConfigMaps, mergeConfigMap, remote.Anchor, APIVariables, TunnelAPIVariables)
+	s.secrets = newKind(ctx, s, "Secret", core.Secrets(n.Name), n.Secrets, mergeSecret)
 	s.services = newKind(ctx, s, "Service", core.Services(n.Name), n.Services, mergeService, s.apiService())
 	s.slices = newKind(ctx, s, "EndpointSlice", f.remote.DiscoveryV1().EndpointSlices(n.Name), n.Slices, mergeSlice, apiSlice)
-	s.policies = newKind(ctx, s, "NetworkPolicy", f.remote.NetworkingV1().NetworkPolicies(n.Name), n.Policies, mergePolicy, "")
+	s.policies = newKind(ctx, s, "NetworkPolicy", f.remote.NetworkingV1().NetworkPolicies(n.Name), n.Policies, mergePolicy)
 	s.slices.accounted, s.ingresses = s.slicesAccounted, sync.OnceValue(s.watchIngresses)
 	return s
 }

@@ -1,9 +1,7 @@
 package remote
 
 import (
-	"cmp"
 	"context"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -79,18 +77,6 @@ func (c *Cluster) watch(home, name string) *Namespace {
 // Wait returns nil once the caches that a new pod relies on are filled.
 func (n *Namespace) Wait(ctx context.Context) error {
 	return live.Wait(ctx, n.Pods, n.ConfigMaps, n.Secrets, n.Services)
-}
-
-// Defines reports whether one of our ConfigMaps or Secrets here gives a container the variable.
-func (n *Namespace) Defines(from corev1.EnvFromSource, variable string) (defined bool) {
-	switch key, fits := strings.CutPrefix(variable, from.Prefix); {
-	case !fits:
-	case from.ConfigMapRef != nil:
-		_, defined = cmp.Or(n.ConfigMaps.Get(n.Name, from.ConfigMapRef.Name), &corev1.ConfigMap{}).Data[key]
-	case from.SecretRef != nil:
-		_, defined = cmp.Or(n.Secrets.Get(n.Name, from.SecretRef.Name), &corev1.Secret{}).Data[key]
-	}
-	return defined
 }
 
 // trimPod keeps of the spec what can change after creation, and what counts for capacity.

@@ -297,8 +297,8 @@ func (o *observer) leftovers(ctx context.Context, namespace string) (left []stri
 		left = append(left, "remote Secret "+secret.Name)
 	}
 	for _, configMap := range kit.Must(remote.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{})).Items {
-		// These two belong to the namespace, which stays until the offer is withdrawn.
-		if configMap.Name != "peerlet-anchor" && configMap.Name != "kube-root-ca.crt" {
+		// These belong to the namespace, which stays until the offer is withdrawn.
+		if configMap.Name != "peerlet-anchor" && configMap.Name != "peerlet-api" && configMap.Name != "kube-root-ca.crt" {
 			left = append(left, "remote ConfigMap "+configMap.Name)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/live"
+	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/test/kit"
@@ -121,9 +122,11 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 			t.Status.DNS = v1alpha1.DNS{Address: "10.96.0.53", Domain: "home.example"}
 		})
 		web.start().change(func(pod *corev1.Pod) { pod.Annotations["later"] = "yes" })
-		api := ContainElements(corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "kubernetes.default.svc"}, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "443"})
+		object(p.remote.CoreV1().ConfigMaps(p.namespace), reflector.TunnelAPIVariables).await(HaveField("Data",
+			And(HaveKeyWithValue("KUBERNETES_SERVICE_HOST", "kubernetes.default.svc"), HaveKeyWithValue("KUBERNETES_SERVICE_PORT", "443"))))
+		api := HaveExactElements(HaveField("ConfigMapRef.Name", reflector.TunnelAPIVariables))
 		web.twin().await(HaveField("Annotations", And(HaveKey("later"), HaveKeyWithValue(v1alpha1.AnnotationTunnelDNS, p.tunnel.await().Status.DNS.Address))),
-			HaveField("Spec.DNSPolicy", corev1.DNSNone), HaveField("Spec.HostAliases", BeEmpty()), HaveField("Spec.Containers", HaveEach(HaveField("Env", api))),
+			HaveField("Spec.DNSPolicy", corev1.DNSNone), HaveField("Spec.HostAliases", BeEmpty()), HaveField("Spec.Containers", HaveEach(HaveField("EnvFrom", api))),
 			HaveField("Spec.DNSConfig.Nameservers", ConsistOf("10.96.0.53")), HaveField("Spec.DNSConfig.Searches", ContainElement(p.namespace+".svc.home.example")))
 
 		p.addService("unpinned")
