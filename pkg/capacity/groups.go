@@ -95,19 +95,6 @@ func GroupName(peering string, keys []v1alpha1.LabelName, selector map[string]st
 	return name + "-" + remote.Digest(append(parts, peering)...)[:digest]
 }
 
-// sharedTaints never returns NoExecute: the remote's own taint already evicts what must go.
-func sharedTaints(nodes []*corev1.Node) (shared []v1alpha1.Taint) {
-	for _, taint := range nodes[0].Spec.Taints {
-		lacks := func(node *corev1.Node) bool {
-			return !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) && t.Value == taint.Value })
-		}
-		if taint.Effect != corev1.TaintEffectNoExecute && !passing(&taint) && !slices.ContainsFunc(nodes, lacks) {
-			shared = append(shared, v1alpha1.Taint{Key: taint.Key, Value: v1alpha1.LabelValue(taint.Value), Effect: taint.Effect})
-		}
-	}
-	return shared
-}
-
 // withEmptyPools keeps the groups that an autoscaler has shrunk to nothing, since only a pod makes them grow again.
 // It also takes from each group the extended resources that its nodes do not have.
 func withEmptyPools(offer *v1alpha1.ResourceOffer, groups []Group, facts Facts) []Group {

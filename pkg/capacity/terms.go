@@ -75,7 +75,7 @@ func (w *Watcher) Terms(spec *v1alpha1.ResourceOfferSpec) v1alpha1.Terms {
 		confined = len(w.terms.Namespaces) > 0
 	}
 	for _, q := range w.quotas {
-		for _, object := range q.objects.All() {
+		for _, object := range q.unscoped() {
 			require(object.Spec.Hard)
 		}
 	}

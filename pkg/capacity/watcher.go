@@ -2,6 +2,7 @@ package capacity
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,6 +36,12 @@ type Watcher struct {
 type quota struct {
 	objects *live.Cache[*corev1.ResourceQuota]
 	tenants *tenants
+	stop    context.CancelFunc
+}
+
+// unscoped returns the quotas that bind every pod of the namespace.
+func (q quota) unscoped() []*corev1.ResourceQuota {
+	return slices.DeleteFunc(q.objects.All(), func(o *corev1.ResourceQuota) bool { return len(o.Spec.Scopes) > 0 || o.Spec.ScopeSelector != nil })
 }
 
 // NewWatcher returns a watcher that calls wake when the facts may have changed, until ctx ends.
@@ -57,19 +64,20 @@ func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (
 		}
 		facts.Nodes, facts.Requested = w.nodes.All(), w.tenants.byNode()
 	}
+	namespaces := w.lent(spec)
+	for name, q := range w.quotas {
+		if !namespaces.Has(name) {
+			q.stop()
+			delete(w.quotas, name)
+		}
+	}
 	if facts.NodesKnown && !spec.Autoscaled {
 		return facts, nil
 	}
-	namespaces := sets.Set[string]{}
-	for _, name := range spec.NamespaceMap {
-		namespaces.Insert(string(name))
-	}
-	if w.terms != nil {
-		if namespaces.Insert(w.terms.Namespaces...); len(w.terms.Namespaces) == 0 {
-			// Each new namespace would bring more, but one namespace's worth is all that a workload can count on.
-			facts.Quotas = append(facts.Quotas, Requests(w.terms.Quota))
-			return facts, nil
-		}
+	if w.terms != nil && len(w.terms.Namespaces) == 0 {
+		// Each new namespace would bring more, but one namespace's worth is all that a workload can count on.
+		facts.Quotas = append(facts.Quotas, Requests(w.terms.Quota))
+		return facts, nil
 	}
 	for name := range namespaces {
 		left, err := w.quotaLeft(ctx, name)
@@ -79,6 +87,18 @@ func (w *Watcher) Facts(ctx context.Context, spec *v1alpha1.ResourceOfferSpec) (
 		facts.Quotas = append(facts.Quotas, left)
 	}
 	return facts, nil
+}
+
+// lent returns the remote namespaces that the offer or the grant names.
+func (w *Watcher) lent(spec *v1alpha1.ResourceOfferSpec) sets.Set[string] {
+	namespaces := sets.Set[string]{}
+	for _, name := range spec.NamespaceMap {
+		namespaces.Insert(string(name))
+	}
+	if w.terms != nil {
+		namespaces.Insert(w.terms.Namespaces...)
+	}
+	return namespaces
 }
 
 func (w *Watcher) forgetNodes() {
@@ -111,18 +131,17 @@ func trimNode(node *corev1.Node) {
 func (w *Watcher) quotaLeft(ctx context.Context, namespace string) (corev1.ResourceList, error) {
 	q, ok := w.quotas[namespace]
 	if !ok {
-		q = quota{live.Watch[*corev1.ResourceQuota](w.lifetime, w.remote.CoreV1().ResourceQuotas(namespace), live.Filter{}), w.watchTenants(w.lifetime, namespace)}
-		q.objects.Subscribe(w.lifetime, func(_, _ *corev1.ResourceQuota) { w.wake(churn) })
+		ctx, stop := context.WithCancel(w.lifetime)
+		q = quota{live.Watch[*corev1.ResourceQuota](ctx, w.remote.CoreV1().ResourceQuotas(namespace), live.Filter{}), w.watchTenants(ctx, namespace), stop}
+		q.objects.Subscribe(ctx, func(_, _ *corev1.ResourceQuota) { w.wake(churn) })
 		w.quotas[namespace] = q
 	}
 	if err := live.Wait(ctx, q.objects, q.tenants.pods); err != nil {
 		return nil, err
 	}
 	hard, taken := corev1.ResourceList{}, corev1.ResourceList{}
-	for _, object := range q.objects.All() {
-		if len(object.Spec.Scopes) == 0 && object.Spec.ScopeSelector == nil { // a scoped quota bounds only some pods
-			tighten(hard, Requests(object.Spec.Hard))
-		}
+	for _, object := range q.unscoped() {
+		tighten(hard, Requests(object.Spec.Hard))
 	}
 	for _, requests := range q.tenants.byNode() {
 		Add(taken, requests)
