@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/live"
 )
 
 // discover opens every namespace that may hold pods from an earlier run, and lets go of empty ones that the offer has
@@ -88,21 +89,21 @@ func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
 		return err == nil, err
 	}
 	klog.FromContext(ctx).Info("A namespace moves once its pods and volumes have gone", "namespace", home, "remoteNamespace", name)
-	n := c.open(home, name)
-	if claims {
-		n.Claims().Subscribe(c.lifetime, func(_, current *corev1.PersistentVolumeClaim) {
-			if current == nil && len(n.Claims().In(name)) == 0 {
-				c.Remapped.Set(true)
-			}
-		})
-		return false, nil
+	if n := c.open(home, name); claims {
+		remapOnceEmpty(c, n.Claims())
+	} else {
+		remapOnceEmpty(c, n.Pods)
 	}
-	n.Pods.Subscribe(c.lifetime, func(_, current *corev1.Pod) {
-		if current == nil && len(n.Pods.In(name)) == 0 {
+	return false, nil
+}
+
+func remapOnceEmpty[T live.Object](c *Cluster, cache *live.Cache[T]) {
+	var none T
+	cache.Subscribe(c.lifetime, func(_, current T) {
+		if current == none && len(cache.All()) == 0 {
 			c.Remapped.Set(true)
 		}
 	})
-	return false, nil
 }
 
 // leaveUnread gives up a namespace that the lender has taken away, unless home still has pods that may run there.

@@ -64,9 +64,12 @@ func (v Verifier) Verify(ctx context.Context, connection *cluster.Connection, kn
 		published, err := v.rootCA(ctx, connection)
 		switch {
 		case apierrors.IsForbidden(err) && denied != nil:
+			if len(v.Offer.Spec.NamespaceMap) > 0 {
+				denied = err // which names a namespace that the credentials should be for
+			}
 			return known, &cluster.Fault{Reason: cluster.CredentialsRejected, Message: fmt.Sprintf(
 				"%s denies a right (%v); use credentials that have it, or name the namespaces that these are for with --remote-namespace HOME=REMOTE",
-				connection.Config.Host, cmp.Or(mappedOnly(v.Offer, err), denied))}
+				connection.Config.Host, denied)}
 		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
 		case err != nil:
 			return known, err
@@ -93,13 +96,6 @@ func (v Verifier) Verify(ctx context.Context, connection *cluster.Connection, kn
 		known.Authorities = found.Authorities
 	}
 	return known, nil
-}
-
-func mappedOnly(offer *v1alpha1.ResourceOffer, err error) error {
-	if len(offer.Spec.NamespaceMap) == 0 {
-		return nil
-	}
-	return err
 }
 
 // rootCA reads the CAs from the first namespace that we may.

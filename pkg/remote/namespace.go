@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -93,4 +94,13 @@ func trimPod(pod *corev1.Pod) {
 		NodeName: spec.NodeName, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds, Resources: spec.Resources, Overhead: spec.Overhead,
 		InitContainers: spec.InitContainers, Containers: spec.Containers, EphemeralContainers: spec.EphemeralContainers,
 	}
+}
+
+// Owner returns the owner references for our objects in the namespace. It is empty if the anchor is missing.
+func (n *Namespace) Owner() []metav1.OwnerReference {
+	anchor := n.ConfigMaps.Get(n.Name, Anchor)
+	if anchor == nil {
+		return nil
+	}
+	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: Anchor, UID: anchor.UID, Controller: new(true)}}
 }

@@ -102,8 +102,3 @@ func (c *Cluster) clear(ctx context.Context, home, name string) (kept bool, err 
 	}
 	return false, cluster.IgnoreNotFound(err)
 }
-
-func (c *Cluster) recorded(home, name string) bool {
-	offer := c.home.Offer(c.Origin.Peering)
-	return offer != nil && offer.Status.Namespaces[home] == name
-}

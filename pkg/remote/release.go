@@ -27,8 +27,11 @@ func (c *Cluster) releaseDeleted(ctx context.Context, mapped func(home string) b
 		if err := live.Wait(ctx, homes); err != nil || n == nil || mapped(home) || homes.Get("", home) != nil {
 			return err
 		}
-		if pods, claims, err := c.contents(ctx, home, n.Name); err != nil || pods || claims {
-			queue.AddAfter(home, map[bool]time.Duration{true: 5 * time.Second, false: time.Minute}[pods])
+		if pods, claims, err := c.contents(ctx, home, n.Name); pods {
+			queue.AddAfter(home, 5*time.Second)
+			return err
+		} else if err != nil || claims {
+			queue.AddAfter(home, time.Minute)
 			return err
 		}
 		_, err, _ := c.claims.Do(home, func() (any, error) { return nil, c.release(ctx, n) })

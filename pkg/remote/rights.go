@@ -1,15 +1,24 @@
 package remote
 
-import "peerlet.dev/peerlet/pkg/cluster"
+import (
+	"context"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"peerlet.dev/peerlet/pkg/cluster"
+)
+
+// copying is the verbs that it takes to keep copies of a kind, and to remove them all at the end.
+const copying = "get list watch create update delete deletecollection"
 
 // Rights lists what Peerlet cannot do without in a remote namespace, or with an empty name in all that it will create.
 func Rights(namespace string) []cluster.Right {
-	const all = "get list watch create delete deletecollection"
 	return []cluster.Right{
-		{Verbs: all + " patch", Resource: "pods", Namespace: namespace},
-		{Verbs: all + " update", Resource: "configmaps", Namespace: namespace},
-		{Verbs: all + " update", Resource: "secrets", Namespace: namespace},
-		{Verbs: all + " update", Resource: "services", Namespace: namespace},
+		{Verbs: "get list watch create patch delete deletecollection", Resource: "pods", Namespace: namespace},
+		{Verbs: copying, Resource: "configmaps", Namespace: namespace},
+		{Verbs: copying, Resource: "secrets", Namespace: namespace},
+		{Verbs: copying, Resource: "services", Namespace: namespace},
 	}
 }
 
@@ -35,16 +44,15 @@ func Features(namespace string) []Feature {
 		{"readiness gates", in("patch", "", "pods/status")},
 		{"remote warnings in kubectl describe", in("list watch", "", "events")},
 		{"storage", in("get list watch create update delete", "", "persistentvolumeclaims")},
-		{"offloading of pods that a NetworkPolicy selects", in("get list watch create update delete deletecollection", "networking.k8s.io", "networkpolicies")},
+		{"offloading of pods that a NetworkPolicy selects", in(copying, "networking.k8s.io", "networkpolicies")},
 		{"capacity from quotas", in("get list watch", "", "resourcequotas")},
-		{"the name kubernetes.default in pods", in("get list watch create update deletecollection", "discovery.k8s.io", "endpointslices")},
-		{"Services that lead through a tunnel to home's pods", in("get list watch create update delete deletecollection", "discovery.k8s.io", "endpointslices")},
+		{"the name kubernetes.default in pods, or Services that lead through a tunnel to home's pods", in(copying, "discovery.k8s.io", "endpointslices")},
 	}
 }
 
 // IngressFeature is publishing Ingresses. A grant gives it only if asked, since an Ingress can claim any host name.
 func IngressFeature(namespace string) Feature {
-	return Feature{"publishing of Ingresses", []cluster.Right{{Verbs: "get list watch create update delete deletecollection", Group: "networking.k8s.io", Resource: "ingresses", Namespace: namespace}}}
+	return Feature{"publishing of Ingresses", []cluster.Right{{Verbs: copying, Group: "networking.k8s.io", Resource: "ingresses", Namespace: namespace}}}
 }
 
 // NodeFeature is capacity from the remote's nodes and other tenants' pods.
@@ -59,4 +67,17 @@ func StatsFeature(homeID string, granted bool) Feature {
 		right = cluster.Right{Verbs: "impersonate", Resource: "serviceaccounts", Namespace: GrantNamespace, Name: StatsAccount(homeID)}
 	}
 	return Feature{"kubectl top and autoscaling on usage", []cluster.Right{right}}
+}
+
+// reportLimits says once which features the credentials are too narrow for, going by the first namespace in use.
+func (c *Cluster) reportLimits(ctx context.Context, namespace string, granted bool) {
+	var off []string
+	for _, feature := range append(Features(namespace), StatsFeature(c.Origin.HomeID, granted)) {
+		if missing, err := c.Missing(ctx, feature.Rights...); err == nil && len(missing) > 0 {
+			off = append(off, feature.Name)
+		}
+	}
+	if len(off) > 0 {
+		klog.FromContext(ctx).Info("The remote credentials are too narrow for some features; `virtual-kubelet check` names the rights", "off", strings.Join(off, "; "))
+	}
 }

@@ -29,6 +29,18 @@ var _ = Describe("A remote namespace", func() {
 		host.start()
 	})
 
+	DescribeTable("is claimed with requests that overlap", func(first, second string) {
+		p, answer := served(), make(chan struct{})
+		p.toRemote.on(first, hold(answer))
+		overlapping, web := p.toRemote.sent(second), p.submit("web")
+		Eventually(overlapping).WithTimeout(patience / 2).ShouldNot(BeEmpty())
+		close(answer)
+		web.start()
+	},
+		Entry("the terms and the namespace", "^GET .*/"+remote.GrantNamespace+"/", "^GET /api/v1/namespaces/peer-[^/]+$"),
+		Entry("the account and the anchor", "^POST .*/serviceaccounts$", "^POST .*/configmaps$"),
+	)
+
 	It("has a suffix if the name is taken, and keeps it once the name is free", func() {
 		p := offered()
 		first := p.serve()
