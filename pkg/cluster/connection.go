@@ -3,7 +3,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"time"
@@ -70,26 +69,4 @@ func (c *Connection) Identify(ctx context.Context) (string, error) {
 	var namespace corev1.Namespace
 	err := c.CoreV1().RESTClient().Get().Resource("namespaces").Name(metav1.NamespaceSystem).MaxRetries(0).Do(ctx).Into(&namespace)
 	return string(namespace.UID), err
-}
-
-// ErrFenced is the error of a write that was not sent, because the writer's lease may have passed to another.
-var ErrFenced = errors.New("the lease on this peering has lapsed")
-
-type fenceKey struct{}
-
-// WithFence returns a context under which writes are sent only while held returns true. Leader election alone does
-// not stop a process that wakes from a freeze.
-func WithFence(ctx context.Context, held func() bool) context.Context {
-	return context.WithValue(ctx, fenceKey{}, held)
-}
-
-type fenced struct{ next http.RoundTripper }
-
-func (f fenced) WrappedRoundTripper() http.RoundTripper { return f.next }
-
-func (f fenced) RoundTrip(request *http.Request) (*http.Response, error) {
-	if held, ok := request.Context().Value(fenceKey{}).(func() bool); ok && request.Method != http.MethodGet && !held() {
-		return nil, ErrFenced
-	}
-	return f.next.RoundTrip(request)
 }

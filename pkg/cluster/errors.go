@@ -24,8 +24,3 @@ func IgnoreExists(err error) error {
 	}
 	return err
 }
-
-// client-go gives these errors no type.
-func isCredentialPluginError(err error) bool {
-	return strings.Contains(err.Error(), "getting credentials: ")
-}

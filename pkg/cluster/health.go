@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -54,7 +55,7 @@ func (c *Connection) Diagnose(err error) *Fault {
 		return &Fault{CredentialsRejected, fmt.Sprintf("%s rejects the credentials (%v); they are wrong or have expired, so renew the kubeconfig", host, err)}
 	case apierrors.IsForbidden(err):
 		return &Fault{CredentialsRejected, fmt.Sprintf("%s denies a right (%v); use credentials that have it", host, err)}
-	case network == nil && isCredentialPluginError(err):
+	case network == nil && strings.Contains(err.Error(), "getting credentials: "): // client-go gives these errors no type
 		return &Fault{CredentialsRejected, fmt.Sprintf("the kubeconfig's credential plugin failed (%v); install it or log in again", OneLine(err))}
 	}
 	return &Fault{Unreachable, fmt.Sprintf("%s does not answer: %v", host, err)}

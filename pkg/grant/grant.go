@@ -72,28 +72,18 @@ func (g Grant) rights() ([]cluster.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	name, binding := g.name(), remote.Binding(g.HomeID, "")
-	role := func(kind, name string) rbacv1.RoleRef {
-		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
-	}
+	name, tenantRole := g.name(), remote.Binding(g.HomeID, "").RoleRef.Name
 	stats, own := remote.StatsAccount(g.HomeID), []cluster.Right{{Verbs: "get", Resource: "configmaps", Name: name}}
 	var proxy []cluster.Right
 	if g.ReadStats {
 		own, proxy = append(own, remote.StatsFeature(g.HomeID, true).Rights...), remote.StatsFeature(g.HomeID, false).Rights
 	}
-	objects := []cluster.Object{
+	objects := slices.Concat([]cluster.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: remote.GrantNamespace}},
 		&corev1.ServiceAccount{ObjectMeta: g.meta(remote.GrantNamespace, name)},
 		&corev1.ConfigMap{ObjectMeta: g.meta(remote.GrantNamespace, name), Data: map[string]string{remote.TermsKey: string(terms)}},
-		&rbacv1.Role{ObjectMeta: g.meta(remote.GrantNamespace, name), Rules: cluster.Rules(own...)},
-		&rbacv1.RoleBinding{ObjectMeta: g.meta(remote.GrantNamespace, name), RoleRef: role("Role", name), Subjects: binding.Subjects},
-		&rbacv1.ClusterRole{ObjectMeta: g.meta("", binding.RoleRef.Name), Rules: cluster.Rules(g.tenantRights()...)},
-		&rbacv1.ClusterRole{ObjectMeta: g.meta("", name), Rules: cluster.Rules(g.clusterRights(binding.RoleRef.Name)...)},
-		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", name), RoleRef: role("ClusterRole", name), Subjects: binding.Subjects},
-		&rbacv1.ClusterRole{ObjectMeta: g.meta("", stats), Rules: cluster.Rules(proxy...)},
-		&rbacv1.ClusterRoleBinding{ObjectMeta: g.meta("", stats), RoleRef: role("ClusterRole", stats),
-			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: remote.GrantNamespace, Name: stats}}},
-	}
+		&rbacv1.ClusterRole{ObjectMeta: g.meta("", tenantRole), Rules: cluster.Rules(g.tenantRights()...)},
+	}, g.allow(name, remote.GrantNamespace, own), g.allow(name, "", g.clusterRights(tenantRole)), g.allow(stats, "", proxy))
 	for _, namespace := range g.Namespaces {
 		lent := &corev1.Namespace{ObjectMeta: g.meta("", namespace)}
 		lent.Labels[remote.LabelPodSecurity] = g.PodSecurity
@@ -111,10 +101,21 @@ func (g Grant) rights() ([]cluster.Object, error) {
 // tunnel is the namespace for the tunnel's parts, and the right to deploy them there.
 func (g Grant) tunnel() []cluster.Object {
 	namespace := remote.TunnelNamespace(g.HomeID)
-	return append(tunnel.Base(namespace, "peerlet-grant", false),
-		&rbacv1.Role{ObjectMeta: g.meta(namespace, g.name()), Rules: cluster.Rules(tunnel.Rights(namespace)...)},
-		&rbacv1.RoleBinding{ObjectMeta: g.meta(namespace, g.name()), Subjects: remote.Binding(g.HomeID, "").Subjects,
-			RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: g.name()}})
+	return append(tunnel.Base(namespace, "peerlet-grant", false), g.allow(g.name(), namespace, tunnel.Rights(namespace))...)
+}
+
+// allow returns the role and binding, both named as one of the grant's accounts, that give it rights in a namespace or,
+// without one, in the cluster.
+func (g Grant) allow(account, namespace string, rights []cluster.Right) []cluster.Object {
+	meta, rules := g.meta(namespace, account), cluster.Rules(rights...)
+	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: remote.GrantNamespace, Name: account}}
+	role := func(kind string) rbacv1.RoleRef {
+		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: account}
+	}
+	if namespace == "" {
+		return []cluster.Object{&rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: role("ClusterRole"), Subjects: subjects}}
+	}
+	return []cluster.Object{&rbacv1.Role{ObjectMeta: meta, Rules: rules}, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: role("Role"), Subjects: subjects}}
 }
 
 // token lasts until it is revoked, since a peering has nobody to log in again.
