@@ -108,13 +108,13 @@ func (c *checker) tryWebhook(ctx context.Context) finding {
 // tryHomeAPI offloads a pod that connects to the home API server, as an in-cluster client would.
 func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer, node string) finding {
 	// A namespace that is in use has shown that it may be.
-	namespace := slices.Concat(slices.Sorted(maps.Keys(offer.Status.Namespaces)), slices.Sorted(maps.Keys(offer.Spec.NamespaceMap)), offer.Status.Terms.Namespaces, []string{metav1.NamespaceDefault})
+	namespaces := slices.Concat(slices.Sorted(maps.Keys(offer.Status.Namespaces)), slices.Sorted(maps.Keys(offer.Spec.NamespaceMap)), offer.Status.Terms.Namespaces, []string{metav1.NamespaceDefault})
 	untested := func(cause string) finding {
 		return finding{warned, "whether offloaded pods reach the home API server could not be tested: " + cause, "see to that, or give an --image that the remote can pull"}
 	}
 	var pod *corev1.Pod
 	var err error
-	for _, name := range namespace {
+	for _, name := range namespaces {
 		if pod, err = c.h.CoreV1().Pods(name).Create(ctx, c.probePod(node), metav1.CreateOptions{}); err == nil {
 			break
 		}

@@ -3,7 +3,9 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -26,6 +28,14 @@ var _ = Describe("the command line", func() {
 		Entry(nil, "x-"+strings.Repeat("y", 62), strings.Repeat("y", 62)),
 		Entry(nil, "予備", ""),
 	)
+
+	It("needs a node's name only where it makes a peer", func(ctx SpecContext) {
+		o := &options{remote: filepath.Join(GinkgoT().TempDir(), "kubeconfig")}
+		Expect(os.WriteFile(o.remote, []byte(`{clusters: [{name: c, cluster: {server: "https://127.0.0.1"}}], contexts: [{name: 予備, context: {cluster: c}}]}`), 0o600)).To(Succeed())
+		Expect(o.loadRemote(ctx)).To(HaveField("Context", "予備"))
+		_, err := o.loadPeer(ctx)
+		Expect(err).To(MatchError(ContainSubstring("give --node-name")))
+	})
 
 	DescribeTable("quotes for a shell", func(word string) {
 		Expect(exec.Command("sh", "-c", "printf %s "+quote(word)).Output()).To(BeEquivalentTo(word))

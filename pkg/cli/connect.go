@@ -5,10 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
+	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
@@ -27,22 +31,35 @@ func (o *options) loadHome(context.Context) (cluster.Kubeconfig, error) {
 	return kubeconfig, nil
 }
 
-// loadRemote is the same for the remote kubeconfig, and also settles the node's name.
+// loadRemote is the same for the remote kubeconfig.
 func (o *options) loadRemote(context.Context) (cluster.Kubeconfig, error) {
 	if o.remote == "" && o.remoteContext == "" {
 		return cluster.Kubeconfig{}, errors.New("--remote is empty; give the path of the remote cluster's kubeconfig")
 	}
 	kubeconfig, err := cluster.Load(o.remote, o.remoteContext)
-	if err != nil {
-		return kubeconfig, fmt.Errorf("remote kubeconfig: %w", err)
-	}
-	if o.remoteContext == "" || o.nodeName == "" {
+	if err == nil && o.remoteContext == "" {
 		o.remoteContext = kubeconfig.Context
-		if o.nodeName = cmp.Or(o.nodeName, nameFromContext(kubeconfig.Context)); o.nodeName == "" {
-			return kubeconfig, fmt.Errorf("context %q makes no name for a node; give --node-name", kubeconfig.Context)
-		}
 	}
-	return kubeconfig, nil
+	return kubeconfig, prefixed("remote kubeconfig", err)
+}
+
+// loadPeer is loadRemote, and also settles the node's name.
+func (o *options) loadPeer(ctx context.Context) (cluster.Kubeconfig, error) {
+	kubeconfig, err := o.loadRemote(ctx)
+	if o.nodeName = cmp.Or(o.nodeName, nameFromContext(kubeconfig.Context)); err == nil && o.nodeName == "" {
+		err = fmt.Errorf("context %q makes no name for a node; give --node-name", kubeconfig.Context)
+	}
+	return kubeconfig, err
+}
+
+// connectRemote prepares the remote's clients, without a request.
+func (o *options) connectRemote(ctx context.Context) (cluster.Kubeconfig, *cluster.Connection, error) {
+	kubeconfig, err := o.loadRemote(ctx)
+	if err != nil {
+		return kubeconfig, nil, err
+	}
+	connection, err := cluster.Connect(ctx, kubeconfig.Config)
+	return kubeconfig, connection, err
 }
 
 // connectHome returns the home cluster and its identity, once it has answered.
@@ -56,12 +73,21 @@ func (o *options) connectHome(ctx context.Context) (*home.Cluster, string, error
 		return nil, "", fmt.Errorf("home kubeconfig: %w", err)
 	}
 	id, err := h.Identify(ctx)
-	if fault := h.Diagnose(err); fault != nil && fault.Reason == cluster.Unreachable {
-		return nil, "", fmt.Errorf("home cluster: %w; check that it runs, and that --home and --home-context name it", fault)
-	} else if fault != nil {
-		return nil, "", fmt.Errorf("home cluster: %w", fault)
+	return h, id, diagnose("home", h.Connection, err)
+}
+
+// diagnose says why a request to the home or remote cluster failed, and what to check if it went unanswered.
+func diagnose(side string, connection *cluster.Connection, err error) error {
+	switch fault := connection.Diagnose(err); {
+	case fault == nil:
+		return nil
+	case fault.Reason != cluster.Unreachable:
+		return fmt.Errorf("%s cluster: %w", side, fault)
+	case side == "home":
+		return fmt.Errorf("home cluster: %w; check that it runs, and that --home and --home-context name it", fault)
+	default:
+		return fmt.Errorf("remote cluster: %w; check that it runs, and that this machine has a way to that address", fault)
 	}
-	return h, id, nil
 }
 
 // findOffer reads an offer live, and returns nil if it or its CRD is missing.
@@ -94,4 +120,21 @@ func listOffers(ctx context.Context, h *home.Cluster, names []string) ([]v1alpha
 func installed(ctx context.Context, h *home.Cluster) bool {
 	list, err := h.AppsV1().Deployments(h.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=peerlet"})
 	return err == nil && len(list.Items) > 0
+}
+
+// nameFromContext makes a node's name of a context's. The end is kept, where clouds put the cluster's own name.
+func nameFromContext(context string) string {
+	name := strings.ToLower(context[strings.LastIndex(context, "/")+1:])
+	name = regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(name, "-")
+	return strings.Trim(name[max(0, len(name)-validation.LabelValueMaxLength):], "-")
+}
+
+func (o *options) completePeers(command *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if h, _, err := o.connectHome(command.Context()); err == nil {
+		offers, _ := listOffers(command.Context(), h, nil) // a shell has no place for the error
+		for _, offer := range offers {
+			names = append(names, offer.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -16,6 +16,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/grant"
+	"peerlet.dev/peerlet/pkg/remote"
 )
 
 func (o *options) grantCommand() *cobra.Command {
@@ -68,7 +69,7 @@ the home cluster's own namespaces, and prints its kubeconfig. Run it again to ch
 }
 
 func (o *options) revokeCommand() *cobra.Command {
-	g := grant.Grant{}
+	g := grant.Grant{Terms: remote.Terms{PodSecurity: "baseline"}} // any level, for Validate
 	command := &cobra.Command{
 		Use:     "revoke",
 		Short:   "As the lender, take back a grant",
@@ -77,7 +78,6 @@ func (o *options) revokeCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
-			g.PodSecurity = "baseline"
 			if err := o.identifyBorrower(ctx, &g); err != nil {
 				return err
 			}
@@ -141,21 +141,15 @@ func (o *options) identifyBorrower(ctx context.Context, g *grant.Grant) (err err
 }
 
 func (o *options) connectLender(ctx context.Context, homeID string) (cluster.Kubeconfig, *cluster.Connection, error) {
-	kubeconfig, err := o.loadRemote(ctx)
-	if err != nil {
-		return kubeconfig, nil, err
-	}
-	lender, err := cluster.Connect(ctx, kubeconfig.Config)
+	kubeconfig, lender, err := o.connectRemote(ctx)
 	if err != nil {
 		return kubeconfig, nil, err
 	}
 	id, err := lender.Identify(ctx)
-	if err != nil {
-		return kubeconfig, nil, fmt.Errorf("remote cluster: %w", lender.Diagnose(err))
-	} else if id == homeID {
+	if id == homeID {
 		return kubeconfig, nil, errors.New("home and remote are one cluster; give the lender's kubeconfig as --remote")
 	}
-	return kubeconfig, lender, nil
+	return kubeconfig, lender, diagnose("remote", lender, err)
 }
 
 func (o *options) grant(ctx context.Context, g grant.Grant, server string) error {

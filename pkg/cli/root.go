@@ -9,18 +9,13 @@ import (
 	"log/slog"
 	"runtime"
 	"runtime/debug"
-	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/klog/v2"
 
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
-	"peerlet.dev/peerlet/pkg/kubeletapi"
-	"peerlet.dev/peerlet/pkg/webhook"
 )
 
 // maxVerbosity is below the levels at which client-go logs headers and bodies, which hold credentials.
@@ -32,25 +27,6 @@ type Program struct {
 	Version        string
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-}
-
-type options struct {
-	home, homeContext, remote, remoteContext string
-	nodeName, nodeIP, namespace, network     string
-	homeAPI, metricsAddress, webhookService  string
-	image, version                           string
-	remoteNamespaces                         []string
-	port, pprofPort, webhookPort             uint16
-	tls                                      kubeletapi.TLS
-	trustSecrets, jsonLogs                   bool
-	verbosity                                uint8
-
-	// single is whether the command line names one peer.
-	single         bool
-	webhook        *webhook.Webhook
-	serving        atomic.Pointer[home.Cluster]
-	stdin          io.Reader
-	stdout, stderr io.Writer
 }
 
 // Main runs the command line, and returns the exit code.
@@ -125,43 +101,4 @@ func (o *options) startLog(command *cobra.Command) {
 	_ = new(klog.Level).Set(fmt.Sprint(min(o.verbosity, maxVerbosity))) // a number
 	klog.SetLoggerWithOptions(log, klog.ContextualLogger(true))
 	command.SetContext(klog.NewContext(command.Context(), log))
-}
-
-func (o *options) namesRemote(command *cobra.Command) bool {
-	return command.Flags().Changed("remote") || command.Flags().Changed("remote-context")
-}
-
-func (o *options) remoteFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.remote, "remote", "", "kubeconfig `file` of the remote cluster")
-	flags.StringVar(&o.remoteContext, "remote-context", "", "`context` of the remote cluster (default: the current one)")
-}
-
-func (o *options) peerFlags(flags *pflag.FlagSet) {
-	o.remoteFlags(flags)
-	flags.StringVar(&o.nodeName, "node-name", "", "`name` of the virtual node and its offer (default: from the remote context)")
-	flags.StringSliceVar(&o.remoteNamespaces, "remote-namespace", nil, "run a home namespace's pods in this remote one, as `HOME=REMOTE`; may be repeated")
-	flags.StringVar(&o.network, "network", "", "pod network: `none`, wireguard for a tunnel, or routed where pod addresses already route (default: as it is, at first none)")
-}
-
-func (o *options) addressFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.nodeIP, "node-ip", "", "`address` at which the home API server reaches this process (default: detected)")
-	flags.Uint16Var(&o.port, "kubelet-port", 10250, "`port` of the kubelet API, 0 for any; without --remote, nodes take the free ports after it")
-}
-
-func (o *options) serveFlags(flags *pflag.FlagSet) {
-	flags.SortFlags = false
-	o.peerFlags(flags)
-	o.addressFlags(flags)
-	flags.StringVar(&o.image, "image", "", "`image` of this program, for a tunnel's pods in both clusters (default: as it is, at first the nodes' own peerlet:dev)")
-	flags.StringVar(&o.homeAPI, "home-api-address", "", "`host:port` at which offloaded pods reach the home API server (default: detected)")
-	flags.StringVar(&o.tls.Signer, "csr-signer", certificatesv1.KubeletServingSignerName, "`signer` of the kubelet API's certificate; empty for a self-signed one")
-	flags.StringVar(&o.tls.CertFile, "tls-cert-file", "", "certificate `file` of the kubelet API, in place of a signed one")
-	flags.StringVar(&o.tls.KeyFile, "tls-key-file", "", "key `file` for --tls-cert-file")
-	flags.StringVar(&o.tls.ClientCAFile, "client-ca-file", "", "CA `file` of the kubelet API's callers (default: the home cluster's client CA)")
-	flags.BoolVar(&o.trustSecrets, "trust-kubeconfig-secrets", false, "let kubeconfigs in Secrets run credential plugins and refer to files")
-	flags.Uint16Var(&o.webhookPort, "webhook-port", 0, "`port` at which the home API server calls the webhook (default: any)")
-	flags.StringVar(&o.webhookService, "webhook-service", "", "`name` of a Service in --namespace whose port 443 leads to every replica's webhook; the chart sets it")
-	flags.StringVar(&o.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz at this `address`, such as :8080")
-	flags.Uint16Var(&o.pprofPort, "pprof-port", 0, "serve Go profiles on this `port` of 127.0.0.1")
-	flags.BoolVar(&o.jsonLogs, "log-json", false, "log in JSON")
 }

@@ -31,7 +31,7 @@ func (o *options) serve(ctx context.Context) error {
 	config := peering.Config{Options: []vnode.Option{vnode.WithTLS(o.tls)}, Program: tunnel.Program{Image: o.image, Version: o.version}}
 	var remoteConfig cluster.Kubeconfig
 	if o.single {
-		if remoteConfig, err = o.loadRemote(ctx); err != nil {
+		if remoteConfig, err = o.loadPeer(ctx); err != nil {
 			return err
 		}
 		config.Node.NodeName, config.Remote = o.nodeName, o.loadRemote

@@ -159,13 +159,3 @@ func amount(quantity resource.Quantity) string {
 	}
 	return strconv.FormatFloat(float64(quantity.MilliValue())/1000, 'f', -1, 64)
 }
-
-func (o *options) completePeers(command *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if h, _, err := o.connectHome(command.Context()); err == nil {
-		offers, _ := listOffers(command.Context(), h, nil) // a shell has no place for the error
-		for _, offer := range offers {
-			names = append(names, offer.Name)
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
-}

@@ -63,3 +63,10 @@ func (p *progress) say(state string) {
 		fmt.Fprintln(p.to, plain(state))
 	}
 }
+
+func prefixed(prefix string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", prefix, err)
+}

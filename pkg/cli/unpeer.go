@@ -108,6 +108,7 @@ func (u *unpeering) unpeer(ctx context.Context, offer *v1alpha1.ResourceOffer) e
 	}
 	// The offer's last state says what was left, and goes with the offer.
 	var last live.Value[*v1alpha1.ResourceOffer]
+	last.Set(offer) // it may have gone while the question waited
 	u.h.Offers().Follow(ctx, offer.Name, func(old, current *v1alpha1.ResourceOffer) { last.Set(live.Either(old, current)) })
 	if err := u.h.API.Offers.Delete(ctx, offer.Name, *metav1.NewPreconditionDeleteOptions(string(offer.UID))); cluster.IgnoreNotFound(err) != nil {
 		return explain(err)

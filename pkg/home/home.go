@@ -3,9 +3,6 @@ package home
 
 import (
 	"context"
-	"net/netip"
-	"slices"
-	"strings"
 	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -14,8 +11,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -61,20 +56,6 @@ type Cluster struct {
 	// Authentication holds the ConfigMap with the cluster's client CA.
 	Authentication func() *live.Cache[*corev1.ConfigMap]
 	Events         func() record.EventRecorder
-}
-
-// Pod is what a NetworkPolicy can tell of a pod.
-type Pod struct {
-	live.Stamp
-	Labels labels.Set
-	// IP is its IPv4 address, and invalid without one.
-	IP          netip.Addr
-	Node        string
-	HostNetwork bool
-}
-
-func summarise(pod *corev1.Pod) *Pod {
-	return &Pod{Stamp: live.StampOf(pod), Labels: pod.Labels, Node: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, IP: cluster.PodIPv4(pod)}
 }
 
 // AuthenticationConfigMap is in kube-system.
@@ -149,23 +130,6 @@ func (h *Cluster) followBursting(ctx context.Context) *live.Value[bool] {
 	return bursting
 }
 
-// ProviderID returns the provider id of a peering's virtual node, which is what makes a Node ours.
-func ProviderID(namespace, peering, node string) string {
-	if node == peering {
-		return "peerlet://" + namespace + "/" + peering
-	}
-	return "peerlet://" + namespace + "/" + peering + "/" + node
-}
-
-// NodesOf returns a peering's virtual nodes from the cache, by name.
-func (h *Cluster) NodesOf(peering string) []*corev1.Node {
-	nodes := slices.DeleteFunc(h.Nodes().All(), func(node *corev1.Node) bool {
-		return node.Labels[v1alpha1.LabelPeering] != peering || node.Spec.ProviderID != ProviderID(h.Namespace, peering, node.Name)
-	})
-	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	return nodes
-}
-
 // Offer returns the named offer from the cache, or nil.
 func (h *Cluster) Offer(name string) *v1alpha1.ResourceOffer {
 	return h.Offers().Get(h.Namespace, name)
@@ -174,10 +138,4 @@ func (h *Cluster) Offer(name string) *v1alpha1.ResourceOffer {
 // Tunnel returns the named tunnel from the cache, or nil.
 func (h *Cluster) Tunnel(name string) *v1alpha1.TunnelEndpoint {
 	return h.Tunnels().Get(h.Namespace, name)
-}
-
-// WatchPods caches the pods of one node until ctx ends. The API server indexes this watch, as it does a kubelet's, so
-// the rest of the cluster's pods cost nothing.
-func (h *Cluster) WatchPods(ctx context.Context, node string) *live.Cache[*corev1.Pod] {
-	return live.Watch[*corev1.Pod](ctx, h.CoreV1().Pods(""), live.Filter{Fields: fields.OneTermEqualSelector("spec.nodeName", node).String()})
 }

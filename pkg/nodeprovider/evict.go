@@ -32,15 +32,16 @@ func weight(pod *corev1.Pod) int64 {
 	return 1
 }
 
-// evict empties the cordoned node within its pods' disruption budgets, and then reports it drained.
+// evict empties the cordoned node within its pods' disruption budgets, and then reports it drained. It runs once.
 func (p *LiqoNodeProvider) evict(ctx context.Context) {
 	log, reported := klog.FromContext(ctx), map[types.UID]bool{}
 	log.Info("Draining a node that is to go", "node", p.config.NodeName)
 	for {
 		pods := slices.DeleteFunc(p.config.Pods.All(), settled)
 		if len(pods) == 0 && p.empty() {
-			p.gone.Store(true)
-			p.drained()
+			if p.gone.Store(true); p.config.PodProviderStopper != nil {
+				close(p.config.PodProviderStopper)
+			}
 			return
 		}
 		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })

@@ -2,7 +2,6 @@ package nodeprovider
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -18,14 +17,6 @@ import (
 
 // annotationTaints lists the taints that we put on the node, so that we remove only those.
 const annotationTaints = v1alpha1.Prefix + "taints"
-
-// CheckOurs returns an error if the node is not a virtual node of that peering in the namespace.
-func CheckOurs(node *corev1.Node, namespace, peering string) error {
-	if node.Spec.ProviderID != home.ProviderID(namespace, peering, node.Name) {
-		return fmt.Errorf("node %q exists and is not this peering's virtual node; choose another name with --node-name", node.Name)
-	}
-	return nil
-}
 
 // describe returns our part of the node, with Unknown conditions. The offer may be nil.
 func describe(c *InitConfig, offer *v1alpha1.ResourceOffer) *corev1.Node {

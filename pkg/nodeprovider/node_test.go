@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/home"
 )
 
 var _ = Describe("the node", func() {
@@ -40,6 +41,11 @@ var _ = Describe("the node", func() {
 		}})
 		Expect(node.Labels).To(And(HaveKeyWithValue(corev1.LabelHostname, "spare"), HaveKeyWithValue("pool", "spare")))
 		Expect(node.Spec.Taints).To(ConsistOf(HaveField("Value", v1alpha1.TaintValue)))
+	})
+
+	It("has the provider id of a shared home's namespace", func() {
+		h := &home.Cluster{Namespace: "elsewhere"}
+		Expect(h.Owns(NewLiqoNodeProvider(&InitConfig{Home: h, NodeName: "spare"}).GetNode(), "spare")).To(BeTrue())
 	})
 
 	It("comes back with the cordon and labels that it had, but not its pod range", func() {

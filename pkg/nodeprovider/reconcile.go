@@ -47,7 +47,7 @@ func (p *LiqoNodeProvider) writeSpec(ctx context.Context, want, current *corev1.
 			return nil, err
 		}
 	}
-	if err := CheckOurs(current, p.config.Namespace, p.config.peering()); err != nil {
+	if err := h.CheckOwns(current, p.config.peering()); err != nil {
 		return nil, err
 	}
 	if node = withSpec(current, want); !equality.Semantic.DeepEqual(node, current) {

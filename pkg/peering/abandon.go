@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/util/retry"
@@ -16,18 +15,14 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
-	"peerlet.dev/peerlet/pkg/nodeprovider"
 	"peerlet.dev/peerlet/pkg/tunnel"
-	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/pkg/work"
 )
 
 // Abandon removes a peering at home and does nothing remotely, where its pods may run on. The offer must be deleted
 // already, or gone. It can be called again.
 func Abandon(ctx context.Context, h *home.Cluster, name string) error {
-	err := h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) {
-		v1alpha1.Hold(offer, false)
-	})
+	err := h.UpdateOffer(ctx, name, func(offer *v1alpha1.ResourceOffer) { v1alpha1.Hold(offer, false) })
 	if cluster.IgnoreNotFound(err) != nil {
 		return err
 	}
@@ -57,7 +52,7 @@ func removeNode(ctx context.Context, h *home.Cluster, peering, name string) erro
 	nodes, ours := h.CoreV1().Nodes(), false
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
-		if ours = err == nil && nodeprovider.CheckOurs(node, h.Namespace, peering) == nil; ours {
+		if ours = err == nil && h.Owns(node, peering); ours {
 			node.Spec.Unschedulable = true
 			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 		}
@@ -71,15 +66,9 @@ func removeNode(ctx context.Context, h *home.Cluster, peering, name string) erro
 		return err
 	}
 	errs := make([]error, len(pods.Items))
-	workqueue.ParallelizeUntil(ctx, 16, len(errs), func(i int) { errs[i] = removePod(ctx, h, &pods.Items[i]) })
+	workqueue.ParallelizeUntil(ctx, 16, len(errs), func(i int) { errs[i] = h.ForceDelete(ctx, &pods.Items[i]) })
 	if err := cmp.Or(append(errs, ctx.Err())...); err != nil {
 		return err
 	}
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return vnode.DeleteNode(ctx, h, peering, name) })
-}
-
-func removePod(ctx context.Context, h *home.Cluster, pod *corev1.Pod) error {
-	return cluster.IgnoreNotFound(h.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
-		GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
-	}))
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return h.DeleteNode(ctx, peering, name) })
 }

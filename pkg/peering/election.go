@@ -2,18 +2,11 @@ package peering
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
-	"net"
-	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -31,39 +24,6 @@ const (
 	// fenceAfter is how long after a renewal was sent this process may still write.
 	fenceAfter = leaseDuration - time.Second
 )
-
-// Replica is this process, as one of those that compete for peerings.
-type Replica struct {
-	// place is an address that only one live process can have, so another holder from it must be dead.
-	place    string
-	identity string
-
-	mu   sync.Mutex
-	load int // peerings held or being taken
-}
-
-// NewReplica returns the replica that has the listener, which must stay open as long as it is in use.
-func NewReplica(ip string, listener *net.TCPListener) (*Replica, error) {
-	host, err := os.Hostname()
-	place := fmt.Sprintf("%s_%s_%d_", host, ip, listener.Addr().(*net.TCPAddr).Port)
-	return &Replica{place: place, identity: place + strings.ToLower(rand.Text()[:8])}, err
-}
-
-// take counts one more peering, unless this replica should first give less loaded ones longer to claim it.
-func (r *Replica) take(vacantFor time.Duration) (wait time.Duration) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if wait = time.Second*time.Duration(r.load)/time.Duration(r.load+6) - vacantFor; wait <= 0 {
-		r.load++
-	}
-	return wait
-}
-
-func (r *Replica) drop() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.load--
-}
 
 // election is one replica's competition for one lease. A standby watches the lease and makes no requests, and calls
 // on client-go's elector only when the lease is vacant.
@@ -145,68 +105,5 @@ func (e election) awaitVacancy(ctx context.Context) (coordinationv1.LeaseSpec, b
 		case <-ctx.Done():
 			return spec, false
 		}
-	}
-}
-
-// fencingLock shows the elector a lease that was found vacant as free, and knows until when ours is safe.
-type fencingLock struct {
-	resourcelock.LeaseLock
-	vacant  coordinationv1.LeaseSpec
-	renewed atomic.Pointer[time.Time]
-}
-
-func (l *fencingLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	record, raw, err := l.LeaseLock.Get(ctx)
-	if err == nil && record.HolderIdentity != l.Identity() {
-		l.renewed.Store(nil)
-		if l.vacant.RenewTime != nil && record.RenewTime.Time.Equal(l.vacant.RenewTime.Time) {
-			record.HolderIdentity = ""
-		}
-	}
-	return record, raw, err
-}
-
-func (l *fencingLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	sent, err := time.Now(), l.LeaseLock.Create(ctx, record)
-	// Deleting the namespace takes the lease and withdraws the offer. Someone must finish that, and it is safe for
-	// several to: a withdrawal only deletes.
-	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		err = nil
-	}
-	return l.wrote(sent, err)
-}
-
-func (l *fencingLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.wrote(time.Now(), l.LeaseLock.Update(ctx, record))
-}
-
-func (l *fencingLock) wrote(sent time.Time, err error) error {
-	if err == nil {
-		l.renewed.Store(&sent)
-	}
-	return err
-}
-
-// held asks both clocks: the monotonic one stands still while a machine sleeps, and the other can be set back.
-func (l *fencingLock) held() bool {
-	renewed := l.renewed.Load()
-	return renewed != nil && time.Since(*renewed) < fenceAfter && time.Since(renewed.Round(0)) < fenceAfter
-}
-
-// release frees the lease if it is ours. If that fails, the lease expires.
-func (l *fencingLock) release(ctx context.Context) {
-	l.renewed.Store(nil)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	if record, _, err := l.LeaseLock.Get(ctx); err == nil && record.HolderIdentity == l.Identity() {
-		record.HolderIdentity = ""
-		_ = l.LeaseLock.Update(ctx, *record)
-	}
-}
-
-// Elect calls lead whenever this replica holds the named lease, which does not count as load, until ctx ends.
-func (r *Replica) Elect(ctx context.Context, h *home.Cluster, name string, lead func(context.Context)) {
-	for e := (election{h, &Replica{place: r.place, identity: r.identity}, name}); ctx.Err() == nil; {
-		e.term(ctx, lead)
 	}
 }

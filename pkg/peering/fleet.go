@@ -2,16 +2,12 @@ package peering
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
-	"peerlet.dev/peerlet/pkg/cluster"
-	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/work"
 )
@@ -32,7 +28,7 @@ func RunAll(ctx context.Context, template Config, trusted bool) {
 	queue.Run(ctx, 1, func(_ context.Context, name string) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if offer := h.Offer(name); running.Has(name) || Over(offer) || offer.Spec.KubeconfigSecret == nil {
+		if offer := h.Offer(name); running.Has(name) || over(offer) || offer.Spec.KubeconfigSecret == nil {
 			return nil
 		}
 		listener, err := listenAfter(template.Listener)
@@ -77,47 +73,4 @@ func listenAfter(first *net.TCPListener) (listener *net.TCPListener, err error) 
 		}
 	}
 	return listener, err
-}
-
-// fromSecret loads an offer's kubeconfig, and reads its Secret only when that has changed.
-func fromSecret(h *home.Cluster, offerName string, trusted bool) cluster.Loader {
-	var (
-		read       string // the Secret, key and version behind the results below
-		kubeconfig cluster.Kubeconfig
-		problem    error
-	)
-	return func(ctx context.Context) (cluster.Kubeconfig, error) {
-		offer := h.Offer(offerName)
-		if offer == nil || offer.Spec.KubeconfigSecret == nil {
-			return kubeconfig, problem
-		}
-		// A failed read says nothing of the kubeconfig, and must not make a healthy node NotReady.
-		if !work.Retry(ctx, "secrets", h.Secrets().Wait) {
-			return cluster.Kubeconfig{}, ctx.Err()
-		}
-		ref := offer.Spec.KubeconfigSecret
-		stamp := h.Secrets().Get(h.Namespace, ref.Name)
-		if stamp == nil {
-			return cluster.Kubeconfig{}, fmt.Errorf("there is no Secret %s/%s; create it with the remote kubeconfig under the key %q", h.Namespace, ref.Name, ref.Key)
-		}
-		if version := fmt.Sprint(*ref, stamp.GetResourceVersion()); version != read {
-			var data map[string][]byte
-			if !work.Retry(ctx, "reading the kubeconfig Secret", func(ctx context.Context) error {
-				secret, err := h.CoreV1().Secrets(h.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-				if err == nil {
-					data = secret.Data
-				}
-				return cluster.IgnoreNotFound(err)
-			}) {
-				return cluster.Kubeconfig{}, ctx.Err()
-			}
-			if kubeconfig, problem = cluster.Parse(data[ref.Key], trusted); data[ref.Key] == nil {
-				problem = fmt.Errorf("the Secret %s/%s has no key %q; put the remote kubeconfig there", h.Namespace, ref.Name, ref.Key)
-			} else if problem != nil {
-				problem = fmt.Errorf("the kubeconfig in Secret %s/%s is refused: %w", h.Namespace, ref.Name, problem)
-			}
-			read = version
-		}
-		return kubeconfig, problem
-	}
 }

@@ -118,7 +118,7 @@ func (n *nodes) serve(ctx context.Context, name string) {
 	})
 	_, withdrawing := n.current()
 	if !withdrawing && !n.remote.Remapped.Get() {
-		work.Retry(ctx, "deleting node "+name, func(ctx context.Context) error { return vnode.DeleteNode(ctx, h, n.Node.NodeName, name) })
+		work.Retry(ctx, "deleting node "+name, func(ctx context.Context) error { return h.DeleteNode(ctx, n.Node.NodeName, name) })
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -6,13 +6,10 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/http"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
@@ -50,45 +47,27 @@ type Config struct {
 type Peering struct {
 	Config
 
-	mu   sync.Mutex
-	lost chan struct{} // nil while this replica does not lead
+	lost live.Value[chan struct{}] // nil while this replica does not lead
 }
 
 // New returns a peering that has not started.
 func New(config Config) *Peering { return &Peering{Config: config} }
 
 // IsLeader reports whether this replica serves the peering now.
-func (p *Peering) IsLeader() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.lost != nil
-}
+func (p *Peering) IsLeader() bool { return p.lost.Get() != nil }
 
 // Lost returns a channel that is closed when this replica stops leading. It is closed already if it does not lead.
 func (p *Peering) Lost() <-chan struct{} {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.lost != nil {
-		return p.lost
+	lost := p.lost.Get()
+	if lost == nil {
+		lost = make(chan struct{})
+		close(lost)
 	}
-	lost := make(chan struct{})
-	close(lost)
 	return lost
 }
 
-func (p *Peering) setLeader(leading bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if leading {
-		p.lost = make(chan struct{})
-	} else {
-		close(p.lost)
-		p.lost = nil
-	}
-}
-
-// Over reports whether nothing is left to do for an offer, which may be nil.
-func Over(offer *v1alpha1.ResourceOffer) bool {
+// over reports whether nothing is left to do for an offer, which may be nil.
+func over(offer *v1alpha1.ResourceOffer) bool {
 	return offer == nil || meta.IsStatusConditionTrue(offer.Status.Conditions, v1alpha1.OfferWithdrawn) && !v1alpha1.Held(offer)
 }
 
@@ -102,19 +81,19 @@ func (p *Peering) Run(ctx context.Context) error {
 	if !work.Retry(ctx, "offers", h.Offers().Wait) {
 		return nil
 	}
-	for ctx.Err() == nil && !Over(h.Offer(name)) {
+	for ctx.Err() == nil && !over(h.Offer(name)) {
 		// A standby stops waiting when the offer goes, but a leader must finish the withdrawal that this starts.
 		competing, stop := context.WithCancel(ctx)
-		var leading live.Value[bool]
 		h.Offers().Follow(competing, name, func(_, offer *v1alpha1.ResourceOffer) {
-			if Over(offer) && !leading.Get() {
+			if over(offer) && !p.IsLeader() {
 				stop()
 			}
 		})
 		election{h, p.Replica, name}.term(competing, func(ctx context.Context) {
-			leading.Set(true)
-			p.setLeader(true)
-			defer p.setLeader(false)
+			lost := make(chan struct{})
+			defer close(lost)
+			p.lost.Set(lost)
+			defer p.lost.Set(nil)
 			metrics.From(ctx).Leader.Set(1)
 			defer metrics.From(ctx).Leader.Set(0)
 			log.Info("Serving the peering")
@@ -141,25 +120,14 @@ func (p *Peering) lead(ctx context.Context) {
 	if err != nil {
 		kubeconfig = unusable(err)
 	}
-	for ctx.Err() == nil && !Over(p.Node.Home.Offer(p.Node.NodeName)) {
+	for ctx.Err() == nil && !over(p.Node.Home.Offer(p.Node.NodeName)) {
 		work.Retry(ctx, "starting", func(context.Context) error {
 			s := &session{Config: p.Config, kubeconfig: kubeconfig}
 			err := s.run(ctx)
-			if kubeconfig = s.kubeconfig; errors.Is(err, errRestart) || Over(p.Node.Home.Offer(p.Node.NodeName)) {
+			if kubeconfig = s.kubeconfig; errors.Is(err, errRestart) || over(p.Node.Home.Offer(p.Node.NodeName)) {
 				return nil
 			}
 			return err
 		})
 	}
-}
-
-// unusable stands in for a kubeconfig that cannot be loaded, so that the cause shows wherever an outage's would.
-func unusable(cause error) cluster.Kubeconfig {
-	return cluster.Kubeconfig{Config: &rest.Config{Host: "https://remote.invalid", Transport: failing{cause}}}
-}
-
-type failing struct{ cause error }
-
-func (f failing) RoundTrip(*http.Request) (*http.Response, error) {
-	return nil, &cluster.Fault{Reason: cluster.BadKubeconfig, Message: f.cause.Error()}
 }

@@ -69,23 +69,6 @@ func (s *session) run(ctx context.Context) (err error) {
 	return parts.Wait()
 }
 
-// awaitKubeconfig keeps working credentials until the new ones have shown that they lead to the same cluster.
-func (s *session) awaitKubeconfig(ctx context.Context) error {
-	next, changed := s.Remote.AwaitChange(ctx, s.kubeconfig, func(ctx context.Context, connection *cluster.Connection) error {
-		err := s.remote.Verify(ctx, connection)
-		if fault := connection.Diagnose(err); fault != nil && fault.Reason != cluster.WrongCluster && s.remote.Health.Get() != nil {
-			return nil //nolint:nilerr // no worse than the old ones, and their fault is the one worth showing
-		}
-		return err
-	}, &s.refused)
-	if !changed {
-		return nil
-	}
-	klog.FromContext(ctx).Info("The remote kubeconfig has changed")
-	s.kubeconfig = next
-	return errRestart
-}
-
 // awaitAbandonment ends the session if the offer is removed by force. Whoever did that removes the rest at home.
 func (s *session) awaitAbandonment(ctx context.Context) error {
 	var abandoned live.Value[bool]

@@ -180,9 +180,7 @@ func (j *job) release(ctx context.Context) error {
 			return err
 		}
 	}
-	err := cluster.IgnoreNotFound(j.Home.CoreV1().Pods(j.key.Namespace).Delete(ctx, j.key.Name, metav1.DeleteOptions{
-		GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(j.home.UID)),
-	}))
+	err := j.Home.ForceDelete(ctx, j.home)
 	if err == nil {
 		j.note(j.key, j.home.UID, func(t trace) trace { t.released = true; return t })
 	}

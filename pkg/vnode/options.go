@@ -1,11 +1,12 @@
 package vnode
 
 import (
-	"maps"
 	"net"
+	"slices"
 
 	"github.com/virtual-kubelet/virtual-kubelet/node"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
@@ -30,14 +31,9 @@ func WithPodInformer(informer cache.SharedIndexInformer) Option {
 // WithNodeTemplate adds the template's labels, annotations and taints to the node.
 func WithNodeTemplate(template *corev1.Node) Option {
 	return func(n *Node) {
-		template := template.DeepCopy()
-		for extra, values := range map[*map[string]string]map[string]string{&n.config.ExtraLabels: template.Labels, &n.config.ExtraAnnotations: template.Annotations} {
-			if values != nil {
-				maps.Copy(values, *extra)
-				*extra = values
-			}
-		}
-		n.config.ExtraTaints = append(template.Spec.Taints, n.config.ExtraTaints...)
+		c := &n.config
+		c.ExtraLabels, c.ExtraAnnotations = labels.Merge(template.Labels, c.ExtraLabels), labels.Merge(template.Annotations, c.ExtraAnnotations)
+		c.ExtraTaints = slices.Concat(template.Spec.Taints, c.ExtraTaints)
 	}
 }
 

@@ -5,20 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"time"
 
-	"github.com/virtual-kubelet/virtual-kubelet/node"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/kubeletapi"
 	"peerlet.dev/peerlet/pkg/live"
-	"peerlet.dev/peerlet/pkg/nodeprovider"
 	"peerlet.dev/peerlet/pkg/podreflector"
 	"peerlet.dev/peerlet/pkg/reflector"
 	"peerlet.dev/peerlet/pkg/remote"
@@ -40,12 +34,12 @@ func (n *Node) run(ctx context.Context) (err error) {
 	// Connections and caches outlive the workers, which finish their last writes on them.
 	lifetime, end := work.Outlive(ctx)
 	defer end()
-	alone := n.remote == nil
+	alone := n.remote == nil // with no peering to do what its nodes share
 	if err := n.connect(ctx, lifetime); err != nil {
 		return err
 	}
 
-	drained, tell := make(chan struct{}), c.PodProviderStopper
+	drained, callersStopper := make(chan struct{}), c.PodProviderStopper
 	c.PodProviderStopper, c.Health, c.RemoteEmpty = drained, &n.remote.Health, func() bool { return n.remote.Empty(c.NodeName) }
 	parts, running := errgroup.WithContext(ctx)
 	registered := make(chan struct{})
@@ -70,8 +64,8 @@ func (n *Node) run(ctx context.Context) (err error) {
 		}
 		return nil
 	})
-	if err = parts.Wait(); errors.Is(err, ErrWithdrawn) && tell != nil {
-		close(tell)
+	if err = parts.Wait(); errors.Is(err, ErrWithdrawn) && callersStopper != nil {
+		close(callersStopper)
 	}
 	if errors.Is(err, ErrWithdrawn) && alone {
 		work.Retry(ctx, "withdrawal", func(ctx context.Context) error {
@@ -97,7 +91,7 @@ func (n *Node) connect(ctx, lifetime context.Context) (err error) {
 			return err
 		}
 	}
-	if c.Namespace = c.Home.Namespace; n.events == nil {
+	if n.events == nil {
 		n.events = c.Home.Events()
 	}
 	if n.informer != nil {
@@ -147,57 +141,4 @@ func (n *Node) startWorkers(ctx context.Context, parts *errgroup.Group, alone bo
 			TLS: n.tls, Node: c.NodeName, NodeIP: c.InternalIP, Home: c.Home, Remote: n.remote, Pods: c.Pods, Events: n.events,
 		})
 	})
-}
-
-// runController publishes the node until ctx ends, and closes registered once it exists.
-func (n *Node) runController(ctx, lifetime context.Context, registered chan struct{}) error {
-	c := &n.config
-	ctx, stopProvider := context.WithCancel(ctx)
-	defer stopProvider()
-	provider := nodeprovider.NewLiqoNodeProvider(c)
-	ready := provider.StartProvider(ctx)
-	controller, err := node.NewNodeController(provider, provider.GetNode(), ownNode{c.Home.CoreV1().Nodes(), c.Namespace, c.Peering, lifetime},
-		node.WithNodeEnableLeaseV1(c.Home.CoordinationV1().Leases(corev1.NamespaceNodeLease), node.DefaultLeaseDuration),
-		node.WithNodeStatusUpdateInterval(5*time.Minute), // as a kubelet's; the lease is the heartbeat
-		node.WithNodeStatusUpdateErrorHandler(n.statusFailed))
-	if err != nil || ctx.Err() != nil {
-		return err
-	}
-	// The controller stops last, however long that takes, since the provider blocks on handing it a change.
-	controlling, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop()
-	go func() { _ = controller.Run(controlling) }() // its error comes through Err
-	select {
-	case <-controller.Ready():
-		close(ready)
-		close(registered)
-	case <-controller.Done():
-		return fmt.Errorf("registering node %s: %w", c.NodeName, controller.Err())
-	case <-ctx.Done():
-	}
-	select {
-	case <-provider.Done():
-	case <-controller.Done():
-	}
-	return nil
-}
-
-// ownNode keeps NodeController, which reads before each write, off a node of the same name that is not ours.
-type ownNode struct {
-	typedcorev1.NodeInterface
-	namespace, peering string
-	// lifetime ends a status write that hangs, which the controller's own context must outlast.
-	lifetime context.Context
-}
-
-func (o ownNode) Patch(_ context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (*corev1.Node, error) {
-	return o.NodeInterface.Patch(o.lifetime, name, kind, data, options, subresources...)
-}
-
-func (o ownNode) Get(_ context.Context, name string, options metav1.GetOptions) (*corev1.Node, error) {
-	found, err := o.NodeInterface.Get(o.lifetime, name, options)
-	if err != nil {
-		return nil, err
-	}
-	return found, nodeprovider.CheckOurs(found, o.namespace, o.peering)
 }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"net/http"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -11,7 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/capacity"
 	"peerlet.dev/peerlet/pkg/home"
+	"peerlet.dev/peerlet/pkg/remote"
 	"peerlet.dev/peerlet/pkg/vnode"
 	"peerlet.dev/peerlet/test/kit"
 )
@@ -27,6 +31,38 @@ var _ = Describe("A peering", func() {
 		p.offer.await(HaveField("Status.Terms.Required", ConsistOf("requests.cpu")))
 		p.toRemote.mend()
 		p.node.await(haveAllocatable(corev1.ResourceCPU, "9"))
+	})
+
+	It("requires nothing for a quota with a scope, or in a namespace that is lent no more", func() {
+		p, lent := newPeer(peer{}), newNamespace(remoteCluster, unique("lent"))
+		quotas := p.remote.CoreV1().ResourceQuotas(lent)
+		create(quotas, &corev1.ResourceQuota{ObjectMeta: named("all"), Spec: corev1.ResourceQuotaSpec{Hard: cpus("2")}})
+		create(quotas, kit.Set(&corev1.ResourceQuota{ObjectMeta: named("some")}, "spec: {hard: {memory: 1Gi}, scopes: [Terminating]}"))
+		watcher := capacity.NewWatcher(ctx, &remote.Cluster{Connection: p.remote.Connection, Origin: p.origin()}, func(time.Duration) {})
+		required := func(namespaces map[string]v1alpha1.NamespaceName) []string {
+			spec := &v1alpha1.ResourceOfferSpec{Autoscaled: true, NamespaceMap: namespaces}
+			kit.Must(watcher.Facts(ctx, spec))
+			return watcher.Terms(spec).Required
+		}
+		Expect(required(map[string]v1alpha1.NamespaceName{p.namespace: v1alpha1.NamespaceName(lent)})).To(ConsistOf("requests.cpu"))
+		Expect(required(nil)).To(BeEmpty())
+	})
+
+	It("counts as removed if it went while unpeer waited for an answer", func() {
+		p := served()
+		web := p.run("web")
+		command := kit.Program("unpeer "+p.name+" --namespace "+p.system+" --home", p.home.Kubeconfig)
+		answer := kit.Must(command.StdinPipe())
+		unpeer := kit.Must(gexec.Start(command, GinkgoWriter, GinkgoWriter))
+		DeferCleanup(func() { <-unpeer.Kill().Exited })
+		Eventually(unpeer.Err.Contents).Should(ContainSubstring("Go on?"))
+		p.offer.delete()
+		web.terminate()
+		p.offer.awaitGone()
+		Consistently(unpeer).ShouldNot(gexec.Exit())
+		kit.Must(answer.Write([]byte("y\n")))
+		Eventually(unpeer).Should(gexec.Exit(0))
+		Expect(unpeer.Out.Contents()).To(HavePrefix("Removed peer"))
 	})
 
 	It("lists a lender's namespace in which it leaves a volume", func() {
