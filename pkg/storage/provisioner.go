@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -108,17 +107,7 @@ func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 	if err != nil {
 		return err
 	}
-	claims := p.remote.CoreV1().PersistentVolumeClaims(n.Name)
-	stored := record{peering: peering, namespace: n.Name, claim: remoteName(claim)}
-	if name, borrowed := claim.Annotations[v1alpha1.AnnotationRemoteClaim]; !borrowed {
-		if _, err = claims.Create(ctx, remoteClaim(claim, n, offer.Spec.StorageClassMap[class.Name]), metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
-			_, err = p.own(ctx, stored, claim.UID)
-		}
-	} else if stored.claim, stored.borrowed = name, true; len(validation.IsDNS1123Subdomain(name)) > 0 {
-		err = fmt.Errorf("%s is %q, which cannot name a claim", v1alpha1.AnnotationRemoteClaim, name)
-	} else {
-		_, err = claims.Get(ctx, name, metav1.GetOptions{})
-	}
+	stored, err := p.claimRemotely(ctx, claim, n, offer.Spec.StorageClassMap[class.Name])
 	if err != nil {
 		return fmt.Errorf("remote namespace %s: %w", n.Name, err)
 	}
@@ -127,6 +116,24 @@ func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 		h.Volumes().Put(volume)
 	}
 	return cluster.IgnoreExists(err)
+}
+
+// claimRemotely makes the remote claim, or finds the lender's that the home claim names.
+func (p *provisioner) claimRemotely(ctx context.Context, claim *corev1.PersistentVolumeClaim, n *remote.Namespace, class string) (stored record, err error) {
+	claims := p.remote.CoreV1().PersistentVolumeClaims(n.Name)
+	stored = record{peering: p.remote.Origin.Peering, namespace: n.Name}
+	switch stored.claim, stored.borrowed = claim.Annotations[v1alpha1.AnnotationRemoteClaim]; {
+	case !stored.borrowed:
+		stored.claim = remoteName(claim)
+		if _, err = claims.Create(ctx, remoteClaim(claim, n, class), metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+			_, err = p.own(ctx, stored, claim.UID)
+		}
+	case len(validation.IsDNS1123Subdomain(stored.claim)) > 0:
+		err = fmt.Errorf("%s is %q, which cannot name a claim", v1alpha1.AnnotationRemoteClaim, stored.claim)
+	default:
+		_, err = claims.Get(ctx, stored.claim, metav1.GetOptions{})
+	}
+	return stored, err
 }
 
 var errNotOurs = errors.New("the remote claim is not the one that was made for this volume")
@@ -138,81 +145,4 @@ func (p *provisioner) own(ctx context.Context, stored record, uid types.UID) (*c
 		return nil, errNotOurs
 	}
 	return twin, err
-}
-
-func firstClaim(volume *corev1.PersistentVolume) types.UID {
-	return types.UID(strings.TrimPrefix(volume.Spec.CSI.VolumeHandle, "peerlet-"))
-}
-
-// expand asks the remote for more, and reports the new size at home once the remote has it.
-func (p *provisioner) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	volume, wanted := p.home.Volumes().Get("", claim.Spec.VolumeName), claim.Spec.Resources.Requests.Storage()
-	stored, _ := recordOf(volume)
-	if stored.peering != p.remote.Origin.Peering || claim.Status.Phase != corev1.ClaimBound || wanted.Cmp(*claim.Status.Capacity.Storage()) <= 0 {
-		return nil
-	}
-	if stored.borrowed {
-		return errors.New("the remote claim is the lender's, so Peerlet does not resize it")
-	}
-	p.follow(claim.Namespace)
-	twin, err := p.own(ctx, stored, firstClaim(volume))
-	if err == nil && wanted.Cmp(*twin.Spec.Resources.Requests.Storage()) > 0 {
-		twin.Spec.Resources.Requests[corev1.ResourceStorage] = *wanted
-		twin, err = p.remote.CoreV1().PersistentVolumeClaims(stored.namespace).Update(ctx, twin, metav1.UpdateOptions{})
-	}
-	if err != nil || wanted.Cmp(*twin.Status.Capacity.Storage()) > 0 {
-		return err
-	}
-	volume, claim = volume.DeepCopy(), claim.DeepCopy()
-	volume.Spec.Capacity, claim.Status.Capacity = twin.Status.Capacity, twin.Status.Capacity
-	if _, err := p.home.CoreV1().PersistentVolumes().Update(ctx, volume, metav1.UpdateOptions{}); err != nil {
-		return err
-	}
-	_, err = p.home.CoreV1().PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
-	return err
-}
-
-// follow has a namespace's claims looked at again when their remote ones change.
-func (p *provisioner) follow(namespace string) {
-	n := p.remote.Lookup(namespace)
-	if _, known := p.followed.LoadOrStore(n, true); known || n == nil {
-		return
-	}
-	n.Claims().Subscribe(p.lifetime, func(_, twin *corev1.PersistentVolumeClaim) {
-		for _, claim := range p.home.Claims().In(namespace) {
-			if stored, _ := recordOf(p.home.Volumes().Get("", claim.Spec.VolumeName)); twin != nil && stored.claim == twin.Name {
-				p.queue.Add(types.NamespacedName{Namespace: namespace, Name: claim.Name})
-			}
-		}
-	})
-}
-
-func condemned(volume *corev1.PersistentVolume) bool {
-	return volume != nil && volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-}
-
-// reclaim is the only place where remote data is deleted, and it believes no cache.
-func (p *provisioner) reclaim(ctx context.Context, volume *corev1.PersistentVolume) error {
-	if !condemned(volume) {
-		return nil
-	}
-	if err := p.remote.Usable(); err != nil {
-		return err
-	}
-	volumes := p.home.CoreV1().PersistentVolumes()
-	volume, err := volumes.Get(ctx, volume.Name, metav1.GetOptions{})
-	if err != nil || !condemned(volume) {
-		return cluster.IgnoreNotFound(err)
-	}
-	if stored, _ := recordOf(volume); !stored.borrowed {
-		twin, err := p.own(ctx, stored, firstClaim(volume))
-		if err == nil {
-			err = p.remote.CoreV1().PersistentVolumeClaims(stored.namespace).Delete(ctx, stored.claim, *metav1.NewPreconditionDeleteOptions(string(twin.UID)))
-		}
-		if cluster.IgnoreNotFound(err) != nil && !errors.Is(err, errNotOurs) {
-			p.home.Events().Event(volume, corev1.EventTypeWarning, "VolumeFailedDelete", cluster.OneLine(err))
-			return err
-		}
-	}
-	return cluster.IgnoreNotFound(volumes.Delete(ctx, volume.Name, *metav1.NewPreconditionDeleteOptions(string(volume.UID))))
 }

@@ -6,10 +6,12 @@ package storage
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
@@ -39,7 +41,14 @@ func Peering(volume *corev1.PersistentVolume) string {
 	return r.peering
 }
 
-func volumeName(claim *corev1.PersistentVolumeClaim) string { return "peerlet-" + string(claim.UID) }
+const volumePrefix = "peerlet-"
+
+func volumeName(claim *corev1.PersistentVolumeClaim) string { return volumePrefix + string(claim.UID) }
+
+// firstClaim returns the UID of the claim that a volume was made for. A retained one may since have been bound to another.
+func firstClaim(volume *corev1.PersistentVolume) types.UID {
+	return types.UID(strings.TrimPrefix(volume.Spec.CSI.VolumeHandle, volumePrefix))
+}
 
 // remoteName has the UID in it, so that a new claim never gets the retained data of an earlier namesake.
 func remoteName(claim *corev1.PersistentVolumeClaim) string {
@@ -81,10 +90,6 @@ func homeVolume(claim *corev1.PersistentVolumeClaim, r record, node string, poli
 		// The remote volume may be tied to the group's zone or host. The ungrouped node covers every group.
 		where = append(where, in(corev1.LabelHostname, node, r.peering))
 	}
-	borrowed := "false"
-	if r.borrowed {
-		borrowed = "true"
-	}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: volumeName(claim), Labels: map[string]string{v1alpha1.LabelPeering: r.peering},
@@ -98,7 +103,7 @@ func homeVolume(claim *corev1.PersistentVolumeClaim, r record, node string, poli
 			NodeAffinity:                  &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: where}}}},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 				Driver: v1alpha1.Provisioner, VolumeHandle: volumeName(claim),
-				VolumeAttributes: map[string]string{"peering": r.peering, "namespace": r.namespace, "claim": r.claim, "borrowed": borrowed},
+				VolumeAttributes: map[string]string{"peering": r.peering, "namespace": r.namespace, "claim": r.claim, "borrowed": strconv.FormatBool(r.borrowed)},
 			}},
 		},
 	}
