@@ -60,15 +60,9 @@ func variables(api Address) source[*corev1.ConfigMap] {
 	}}
 }
 
-// apiService names the remote Service that leads to the home API server. A pinned name cannot change the port, so
-// kubernetes.default needs one. Its usual name adds no service links that a pod would not have at home.
-func (s *scope) apiService() string {
-	if s.n.Name == metav1.NamespaceDefault {
-		return apiSlice
-	}
-	return apiName
-}
+func (s *scope) apiService() string { return remote.APIService(s.n.Name) }
 
+// holdAPI holds the way to the home API server. A pinned name cannot change the port, so kubernetes.default needs a Service.
 func (s *scope) holdAPI() []key {
 	const port = "https"
 	service := func(context.Context, *corev1.Service) (*corev1.Service, time.Time, error) {

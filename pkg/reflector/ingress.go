@@ -5,12 +5,9 @@ import (
 	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"peerlet.dev/peerlet/pkg/live"
@@ -18,8 +15,6 @@ import (
 
 const legacyClass = "kubernetes.io/ingress.class"
 
-// watchIngresses starts the kind, which most namespaces never need. It may run under the scope's lock, since no
-// subscriber of this cache takes that.
 func (s *scope) watchIngresses() *kind[*networkingv1.Ingress] {
 	s.watchesIngresses.Store(true)
 	k := newKind(s.lifetime, s, "Ingress", s.remote.NetworkingV1().Ingresses(s.n.Name), s.n.Ingresses(), mergeIngress)
@@ -28,22 +23,6 @@ func (s *scope) watchIngresses() *kind[*networkingv1.Ingress] {
 		s.publications.Add(publication{true, s.n.Home, live.Either(old, current).Name})
 	})
 	return k
-}
-
-// findIngresses starts the kind if an earlier run has left copies, whose originals may be gone.
-func (f *Reflector) findIngresses(ctx context.Context, home string) error {
-	s := f.scope(home)
-	if s == nil {
-		return nil
-	}
-	left, err := s.remote.NetworkingV1().Ingresses(s.n.Name).List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(s.n.Labels), Limit: 1})
-	if err == nil && len(left.Items) > 0 {
-		s.ingresses()
-	}
-	if apierrors.IsForbidden(err) {
-		return nil
-	}
-	return err
 }
 
 // holdIngresses decides which Ingresses have copies, and which Services are behind them, under the scope's lock.
@@ -81,17 +60,6 @@ func (s *scope) holdIngress(home *networkingv1.Ingress) {
 func (s *scope) ingressChanged(old, current *networkingv1.Ingress) {
 	if exposed(old) || exposed(current) {
 		s.review()
-	}
-}
-
-func (s *scope) warnOfSecrets(home *networkingv1.Ingress) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, tls := range home.Spec.TLS {
-		if tls.SecretName != "" && !s.secrets.held(tls.SecretName) {
-			s.events.Eventf(home, corev1.EventTypeWarning, "SecretNotCopied", "Secret %s stays at home, since no offloaded pod refers to it. "+
-				"For TLS at %s it must exist there, in namespace %s", tls.SecretName, s.remote.Origin.Peering, s.n.Name)
-		}
 	}
 }
 

@@ -28,11 +28,6 @@ func (s *scope) joinedAs(home *corev1.Service) string {
 	return home.Name
 }
 
-// unpublishedTwin is the copy that a Service would have if it were not published.
-func unpublishedTwin(home *corev1.Service, n *remote.Namespace, _ string) *corev1.Service {
-	return remoteService(&corev1.Service{Spec: home.Spec}, n, "")
-}
-
 func serviceOf(slice *discoveryv1.EndpointSlice) string {
 	return slice.Labels[discoveryv1.LabelServiceName]
 }

@@ -2,23 +2,13 @@ package reflector
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
-	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 )
-
-// recheck is how soon to look again at a copy that has to wait.
-const recheck = 2 * time.Second
 
 // key names one remote copy.
 type key struct {
@@ -44,6 +34,9 @@ type source[T live.Resource] struct {
 	// fetch returns the wanted content, or nil for no copy, and when to ask again, if ever. The present copy may be nil.
 	fetch func(ctx context.Context, present T) (want T, renew time.Time, err error)
 }
+
+// constant is the version of a source that has no original.
+func constant() string { return "constant" }
 
 type client[T live.Resource] interface {
 	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
@@ -136,159 +129,4 @@ func (k *kind[T]) lock(name string) (e *entry[T], from *source[T], unlock func()
 			delete(k.entries, name)
 		}
 	}
-}
-
-// repair is sync with nobody waiting for it, so it reports a new failure itself.
-func (k *kind[T]) repair(ctx context.Context, name string) error {
-	err := k.sync(ctx, name, time.Time{})
-	if apierrors.IsConflict(err) {
-		return err
-	}
-	if apierrors.IsForbidden(err) && (key{k, name}) == (key{k.scope.slices, apiSlice}) {
-		return nil // a limit of the credentials, which the remote has reported once
-	}
-	e, _, unlock := k.lock(name)
-	defer unlock()
-	if err == nil {
-		e.failure = ""
-	} else if e.failure != err.Error() {
-		e.failure = err.Error()
-		k.scope.warnHolders(key{k, name}, err)
-	}
-	return err
-}
-
-// sync brings one copy in step. The cache's word that the original is missing is believed only if that was confirmed
-// after since, because a pod must not start without an optional object that was created just before it.
-func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error {
-	accounted := k.accounted() // before the holders are counted, or one could come in between
-	e, from, unlock := k.lock(name)
-	defer unlock()
-	var none T
-	present := k.cache.Get(k.scope.n.Name, name)
-	if from == nil {
-		e.checked = time.Time{}
-		switch {
-		case present == none || slices.Contains(k.permanent, name) || k.scope.lifetime.Err() != nil:
-			return nil
-		case !accounted:
-			k.scope.queue.AddAfter(key{k, name}, recheck)
-			return nil
-		}
-		return k.remove(ctx, present)
-	}
-
-	now, version := time.Now(), from.version()
-	// At every sync, because the queue keeps only a key's earliest alarm.
-	defer func() {
-		if e.renew.After(now) {
-			k.scope.queue.AddAfter(key{k, name}, time.Until(e.renew))
-		}
-	}()
-	if e.versions == [2]string{version, versionOf(present)} && !e.checked.IsZero() &&
-		(version != "" || e.checked.After(since)) && (e.renew.IsZero() || now.Before(e.renew)) {
-		return nil
-	}
-	if !k.cache.Synced() && k.cache.Wait(ctx) == nil {
-		present = k.cache.Get(k.scope.n.Name, name)
-	}
-	want, renew, err := from.fetch(ctx, present)
-	if err == nil {
-		present, err = k.write(ctx, name, present, want)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", k.describe(name), err)
-	}
-	e.versions, e.checked, e.renew = [2]string{version, versionOf(present)}, now, renew
-	return nil
-}
-
-func versionOf[T live.Resource](object T) string {
-	var none T
-	if object == none {
-		return ""
-	}
-	return object.GetResourceVersion()
-}
-
-// write makes the remote object match want, and returns it. Either may be nil.
-func (k *kind[T]) write(ctx context.Context, name string, present, want T) (T, error) {
-	var none T
-	n := k.scope.n
-	if want != none {
-		want.SetName(name)
-		want.SetLabels(merged(want.GetLabels(), n.Labels))
-		if want.SetOwnerReferences(n.Owner()); want.GetOwnerReferences() == nil {
-			return none, errors.New("the remote namespace is being deleted")
-		}
-	}
-	if present == none && want != none {
-		if created, err := k.keep(k.client.Create(ctx, want, metav1.CreateOptions{})); !apierrors.IsAlreadyExists(err) {
-			return created, err
-		}
-	}
-	if present == none && want == none && syncer(k) == syncer(k.scope.slices) {
-		return none, nil // no pod asks for a slice by name
-	}
-	if present == none {
-		// Even with no original: a pod would be given someone else's object of that name.
-		found, err := k.client.Get(ctx, name, metav1.GetOptions{})
-		switch {
-		case apierrors.IsNotFound(err) && want == none:
-			return none, nil
-		case err != nil:
-			return none, err
-		case !k.ours(found):
-			return none, errors.New("an object of that name that is not ours is in the way; rename one of the two")
-		}
-		present = found
-	}
-	if want == none {
-		return none, k.remove(ctx, present)
-	}
-	return k.update(ctx, present, want)
-}
-
-func (k *kind[T]) update(ctx context.Context, present, want T) (T, error) {
-	var none T
-	changed := present.DeepCopyObject().(T)
-	if k.merge(changed, want) {
-		others, _ := Overlay(changed.GetAnnotations(), changed.GetAnnotations()[v1alpha1.AnnotationCopiedAnnotations])
-		changed.SetLabels(merged(changed.GetLabels(), want.GetLabels()))
-		changed.SetAnnotations(merged(others, want.GetAnnotations()))
-		changed.SetOwnerReferences(want.GetOwnerReferences())
-		if equality.Semantic.DeepEqual(changed, present) {
-			return present, nil
-		}
-		return k.keep(k.client.Update(ctx, changed, metav1.UpdateOptions{}))
-	}
-	if err := k.remove(ctx, present); err != nil {
-		return none, err
-	}
-	return k.keep(k.client.Create(ctx, want, metav1.CreateOptions{}))
-}
-
-func (k *kind[T]) ours(object T) bool {
-	n := k.scope.n
-	return k.scope.remote.Origin.Owns(object, n.Home) || slices.ContainsFunc(n.Owner(), func(anchor metav1.OwnerReference) bool {
-		owner := metav1.GetControllerOfNoCopy(object)
-		return owner != nil && owner.UID == anchor.UID
-	})
-}
-
-func (k *kind[T]) keep(object T, err error) (T, error) {
-	if err == nil {
-		k.cache.Put(object)
-	}
-	return object, err
-}
-
-func (k *kind[T]) remove(ctx context.Context, object T) error {
-	err := cluster.IgnoreNotFound(k.client.Delete(ctx, object.GetName(), metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())},
-	}))
-	if err == nil {
-		k.cache.Drop(object)
-	}
-	return err
 }

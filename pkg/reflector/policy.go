@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
-	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/remote"
 )
@@ -28,16 +25,21 @@ func matches(selector *metav1.LabelSelector, object metav1.Object) bool {
 	return err == nil && parsed.Matches(labels.Set(object.GetLabels()))
 }
 
+func (s *scope) watchPolicies() *kind[*networkingv1.NetworkPolicy] {
+	return newKind(s.lifetime, s, "NetworkPolicy", s.remote.NetworkingV1().NetworkPolicies(s.n.Name), s.n.Policies(), mergePolicy)
+}
+
 // holdPolicy starts the copying of a policy if it selects the pod, under the scope's lock.
 func (s *scope) holdPolicy(home *networkingv1.NetworkPolicy, pod *corev1.Pod) {
 	if s.homePolicies[home.Name].object == home || !matches(&home.Spec.PodSelector, pod) {
 		return
 	}
-	told := ""
-	replace(s, s.homePolicies, home.Name, home, s.policies.hold(home.Name, source[*networkingv1.NetworkPolicy]{
-		version: func() string { return fmt.Sprint(home.ResourceVersion, " ", s.changes.Load()) },
+	// The time is in the version, so that a new reading is never taken for an earlier one.
+	told, read, since := "", reading{}, time.Now().UnixNano()
+	replace(s, s.homePolicies, home.Name, home, s.policies().hold(home.Name, source[*networkingv1.NetworkPolicy]{
+		version: func() string { return fmt.Sprint(home.ResourceVersion, " ", since, read.changes()) },
 		fetch: func(ctx context.Context, _ *networkingv1.NetworkPolicy) (*networkingv1.NetworkPolicy, time.Time, error) {
-			t, err := s.translation(ctx, home)
+			t, err := s.translation(ctx, home, read)
 			if err != nil {
 				return nil, time.Time{}, err
 			}
@@ -54,12 +56,13 @@ func (s *scope) holdPolicy(home *networkingv1.NetworkPolicy, pod *corev1.Pod) {
 }
 
 // translation gathers what a policy's copy depends on.
-func (s *scope) translation(ctx context.Context, policy *networkingv1.NetworkPolicy) (*policyTranslation, error) {
+func (s *scope) translation(ctx context.Context, policy *networkingv1.NetworkPolicy, read reading) (*policyTranslation, error) {
 	if err := live.Wait(ctx, s.home.Namespaces(), s.home.Tunnels(), s.n.Pods); err != nil {
 		return nil, err
 	}
+	s.note(read, input{kind: theTunnel})
 	tunnel := s.tunnel()
-	t := &policyTranslation{origin: s.remote.Origin.ID(), namespace: s.n.Home, namespaces: s.home.Namespaces().All(), routed: tunnel != nil && !tunnel.WireGuard()}
+	t := &policyTranslation{origin: s.remote.Origin.ID(), namespace: s.n.Home, namespaces: noting(s.Reflector, read, theNamespaces, s.home.Namespaces), routed: tunnel != nil && !tunnel.WireGuard()}
 	t.api, _ = netip.ParseAddr(s.API.Host) // a name is in no block
 	// The name server outlasts its tunnel while pods use it.
 	if tunnel.WireGuard() || slices.ContainsFunc(s.n.Pods.All(), remote.TunnelDNS) {
@@ -73,13 +76,11 @@ func (s *scope) translation(ctx context.Context, policy *networkingv1.NetworkPol
 		caches = append(caches, s.homePods())
 	}
 	t.tunnel = &throughTunnel{
-		pool: cmp.Or(tunnel.Spec.AddressPool, v1alpha1.DefaultPool).Prefix(), ranges: tunnel.Status.HomeRanges, ownNode: s.ownNode, slices: s.home.Slices().In,
-		services: sync.OnceValue(s.home.Services().All),
-		pods: func(namespace string) []*home.Pod {
-			s.selected.Store(namespace, true) // before it is read, so that no change falls between
-			return s.homePods().In(namespace)
-		},
-		copied: func(namespace string) bool { return s.remote.Lookup(namespace) != nil },
+		pool: cmp.Or(tunnel.Spec.AddressPool, v1alpha1.DefaultPool).Prefix(), ranges: tunnel.Status.HomeRanges, ownNode: s.ownNode,
+		services: noting(s.Reflector, read, theServices, s.home.Services),
+		slices:   noting(s.Reflector, read, theEndpoints, s.home.Slices),
+		pods:     noting(s.Reflector, read, thePods, s.homePods),
+		copied:   func(namespace string) bool { return s.remote.Lookup(namespace) != nil },
 	}
 	return t, live.Wait(ctx, caches...)
 }
@@ -100,49 +101,6 @@ func (s *scope) policyChanged(old, current *networkingv1.NetworkPolicy) {
 	}
 	if name := live.Either(old, current).Name; s.homePolicies[name].object != current {
 		replace(s, s.homePolicies, name, nil)
-	}
-}
-
-// followPolicyPeers has the policies looked at again when what they select changes.
-func (f *Reflector) followPolicyPeers(ctx context.Context) {
-	f.home.Namespaces().Subscribe(ctx, func(old, current *corev1.Namespace) {
-		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) {
-			f.peersChanged()
-		}
-	})
-	f.home.Services().Subscribe(ctx, func(_, _ *corev1.Service) {
-		if f.tunnel().WireGuard() {
-			f.peersChanged()
-		}
-	})
-	f.homePods = sync.OnceValue(func() *live.Cache[*home.Pod] {
-		f.home.Pods().Subscribe(ctx, func(old, current *home.Pod) {
-			if old == nil || current == nil || old.IP != current.IP || !maps.Equal(old.Labels, current.Labels) {
-				if _, selected := f.selected.Load(live.Either(old, current).GetNamespace()); selected {
-					f.peersChanged()
-				}
-			}
-		})
-		return f.home.Pods()
-	})
-}
-
-// peersChanged gathers changes for a moment, so that a rollout costs each policy a few writes, and not one for each pod.
-func (f *Reflector) peersChanged() {
-	const settle = 250 * time.Millisecond
-	if f.changes.Add(1); !f.settling.Swap(true) {
-		time.AfterFunc(settle, func() {
-			f.settling.Store(false)
-			f.each((*scope).touchPolicies)
-		})
-	}
-}
-
-func (s *scope) touchPolicies() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, policy := range s.homePolicies {
-		s.queue.Add(policy.keys[0])
 	}
 }
 

@@ -29,8 +29,10 @@ func expectCopy(t policyTranslation, home, want string, denied []string) {
 		return spec
 	}
 	t.origin, t.namespace, t.api = "o", "shop", netip.MustParseAddr("10.0.0.9")
+	var namespaces []*corev1.Namespace
+	t.namespaces = func(string) []*corev1.Namespace { return namespaces }
 	for name, team := range map[string]string{"shop": "a", "bank": "b", "kube-system": "ops"} {
-		t.namespaces = append(t.namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": team}}})
+		namespaces = append(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": team}}})
 	}
 	Expect(t.policy(&networkingv1.NetworkPolicy{Spec: parse(home)}).Spec).To(BeComparableTo(parse("podSelector: {matchExpressions: [OURS]}, " + want)))
 	Expect(t.denied).To(ConsistOf(denied))
@@ -80,11 +82,11 @@ var _ = DescribeTable("a NetworkPolicy's copy under a tunnel", func(original, wa
 		ranges:  v1alpha1.Mappings{{Range: "10.244.0.0/16", SeenAs: "240.1.0.0/16"}, {Range: "10.96.0.0/16", SeenAs: "240.2.0.0/16"}, {Range: "172.18.0.0/16", SeenAs: "240.3.0.0/16"}},
 		pods:    func(namespace string) []*home.Pod { return slices.Clone(pods[namespace]) },
 		ownNode: func(name string) bool { return name == "ours" }, copied: func(namespace string) bool { return namespace == "shop" },
-		services: func() []*corev1.Service {
-			return []*corev1.Service{
+		services: func(namespace string) []*corev1.Service {
+			return slices.DeleteFunc([]*corev1.Service{
 				service("default", apiName, "10.96.0.1", 443, 6443, nil), service("bank", "db", "10.96.0.7", 80, 8080, map[string]string{"app": "db"}),
 				service("bank", "agent", "10.96.0.8", 9100, 9100, map[string]string{"app": "agent"}),
-			}
+			}, func(s *corev1.Service) bool { return namespace != metav1.NamespaceAll && s.Namespace != namespace })
 		},
 		slices: func(namespace string) []*discoveryv1.EndpointSlice {
 			name, ip := map[bool]string{true: apiName, false: dnsName}[namespace == "default"], map[bool]string{true: "172.18.0.9", false: "10.244.5.53"}[namespace == "default"]
@@ -122,3 +124,33 @@ var _ = DescribeTable("a NetworkPolicy's copy under a tunnel", func(original, wa
 	Entry("allows it with the address of home's", "egress: [{to: [@10.244.5.0/24], ports: [{protocol: UDP, port: 53}]}]", "egress: [{to: [@240.1.5.0/24], ports: [{protocol: UDP, port: 53}]}, DNS]"),
 	Entry("does not allow it with another address", "egress: [{to: [@10.244.6.0/24]}]", "egress: [{to: [@240.1.6.0/24]}]"),
 )
+
+var _ = DescribeTable("a Service in the namespace bank", func(rules string, change func(*corev1.Service), translatedAgain bool) {
+	f, read := &Reflector{}, reading{}
+	t := policyTranslation{namespace: "shop", namespaces: func(string) []*corev1.Namespace {
+		return []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "bank"}}}
+	}, tunnel: &throughTunnel{
+		pods: func(string) []*home.Pod { return nil },
+		services: func(namespace string) []*corev1.Service {
+			f.note(read, input{theServices, namespace})
+			return nil
+		},
+	}}
+	policy := &networkingv1.NetworkPolicy{}
+	Expect(yaml.UnmarshalStrict([]byte(rules), &policy.Spec)).To(Succeed())
+	t.policy(policy)
+
+	old := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "bank"}}
+	current := old.DeepCopy()
+	change(current)
+	f.servicesChanged(old, current)
+	Expect(read.changes() > 0).To(Equal(translatedAgain))
+},
+	Entry("concerns a policy for egress to there", "egress: [{to: [{namespaceSelector: {}}]}]", reselect, true),
+	Entry("and one for a port anywhere", "egress: [{ports: [{port: 80}]}]", reselect, true),
+	Entry("but not by its annotations", "egress: [{ports: [{port: 80}]}]", func(s *corev1.Service) { s.Annotations = map[string]string{"a": "b"} }, false),
+	Entry("nor one for egress to elsewhere", "egress: [{to: [{podSelector: {}}]}]", reselect, false),
+	Entry("nor one for ingress", "ingress: [{from: [{namespaceSelector: {}}]}]", reselect, false),
+)
+
+func reselect(service *corev1.Service) { service.Spec.Selector = map[string]string{"app": "db"} }

@@ -97,27 +97,3 @@ func (v Visitor) files(files []corev1.DownwardAPIVolumeFile) {
 		tell(v.Field, file.FieldRef)
 	}
 }
-
-// references holds all that a pod refers to.
-func (s *scope) references(pod *corev1.Pod) (keys []key) {
-	tokens := map[string]*corev1.ServiceAccountTokenProjection{}
-	Visitor{
-		ConfigMap: func(name *string) {
-			if *name != "" {
-				keys = append(keys, s.configMaps.hold(ConfigMapName(*name), s.configMap(*name)))
-			}
-		},
-		Secret: func(name *string) {
-			if *name != "" {
-				keys = append(keys, s.secrets.hold(*name, s.secret(*name)))
-			}
-		},
-		Token: func(source *corev1.VolumeProjection) {
-			tokens[TokenKey(source.ServiceAccountToken)] = source.ServiceAccountToken
-		},
-	}.Visit(&pod.Spec)
-	if len(tokens) > 0 {
-		keys = append(keys, s.secrets.hold(TokenSecret(pod), s.tokens(pod, tokens)))
-	}
-	return keys
-}

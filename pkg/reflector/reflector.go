@@ -3,15 +3,11 @@ package reflector
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
@@ -29,7 +25,7 @@ type Reflector struct {
 	remote *remote.Cluster
 	events record.EventRecorder
 	queue  work.Queue[key]
-	// publications has the objects whose addresses are to be reported, and opened the namespaces to search for Ingresses.
+	// publications has the objects whose addresses are to be reported, and opened the namespaces to search for leftovers.
 	publications work.Queue[publication]
 	opened       work.Queue[string]
 	// offer is the last known, so that its removal changes no class.
@@ -42,11 +38,9 @@ type Reflector struct {
 
 	// homePods starts the watch of all home pods, which only policies under a tunnel need.
 	homePods func() *live.Cache[*home.Pod]
-	// selected has the namespaces whose pods a policy has asked for. The others' change no policy.
-	selected sync.Map
-
-	// changes counts those at home that a policy's copy can depend on. While settling, the policies are due to be looked at.
-	changes  atomic.Int64
+	// inputs has an *atomic.Int64 for each input that a policy has read, which counts its changes.
+	inputs sync.Map
+	// settling is whether the policies are due to be looked at.
 	settling atomic.Bool
 
 	mu     sync.RWMutex
@@ -56,9 +50,40 @@ type Reflector struct {
 // New returns a reflector that follows both clusters until ctx ends.
 func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, events record.EventRecorder) *Reflector {
 	f := &Reflector{home: h, remote: r, API: api, events: events, queue: work.NewQueue[key](ctx, "dependencies"), scopes: map[string]*scope{}}
-	f.publications, f.opened = work.NewQueue[publication](ctx, "publications"), work.NewQueue[string](ctx, "ingresses")
+	f.publications, f.opened = work.NewQueue[publication](ctx, "publications"), work.NewQueue[string](ctx, "leftovers")
+	f.configMaps = followOriginals(ctx, f, h.ConfigMaps, func(s *scope, name string) key { return key{s.configMaps, ConfigMapName(name)} })
+	f.secrets = followOriginals(ctx, f, h.Secrets, func(s *scope, name string) key { return key{s.secrets, name} })
+	f.followOffer(ctx)
+	r.Follow(ctx, f.open)
+	route(ctx, f, h.Services(), (*scope).serviceChanged)
+	route(ctx, f, h.Ingresses(), (*scope).ingressChanged)
+	route(ctx, f, h.Policies(), (*scope).policyChanged)
+	followPublished(ctx, f, h.Services(), false)
+	followPublished(ctx, f, h.Ingresses(), true)
+	f.followInputs(ctx)
+	f.followTunnel(ctx)
+	return f
+}
+
+// open gives a remote namespace its scope, until ctx ends.
+func (f *Reflector) open(ctx context.Context, n *remote.Namespace) {
+	s := newScope(ctx, f, n)
+	f.mu.Lock()
+	f.scopes[n.Home] = s
+	f.mu.Unlock()
+	s.follow()
+	context.AfterFunc(ctx, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.scopes[n.Home] == s {
+			delete(f.scopes, n.Home)
+		}
+	})
+}
+
+func (f *Reflector) followOffer(ctx context.Context) {
 	f.offer.Store(&v1alpha1.ResourceOfferSpec{})
-	h.Offers().Follow(ctx, r.Origin.Peering, func(_, current *v1alpha1.ResourceOffer) {
+	f.home.Offers().Follow(ctx, f.remote.Origin.Peering, func(_, current *v1alpha1.ResourceOffer) {
 		if current == nil {
 			return
 		}
@@ -66,60 +91,33 @@ func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, e
 			f.each((*scope).review)
 		}
 	})
-	follow := func(start func() *live.Cache[*live.Stamp], keyOf func(s *scope, name string) key) func() *live.Cache[*live.Stamp] {
-		return sync.OnceValue(func() *live.Cache[*live.Stamp] {
-			start().Subscribe(ctx, func(old, current *live.Stamp) {
-				object := live.Either(old, current)
-				if s := f.scope(object.GetNamespace()); s != nil {
-					s.touch(keyOf(s, object.GetName()))
-				}
-			})
-			return start()
-		})
-	}
-	f.configMaps = follow(h.ConfigMaps, func(s *scope, name string) key { return key{s.configMaps, ConfigMapName(name)} })
-	f.secrets = follow(h.Secrets, func(s *scope, name string) key { return key{s.secrets, name} })
-	r.Follow(ctx, func(ctx context.Context, n *remote.Namespace) {
-		s := newScope(ctx, f, n)
-		f.mu.Lock()
-		f.scopes[n.Home] = s
-		f.mu.Unlock()
-		s.follow()
-		context.AfterFunc(ctx, func() {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			if f.scopes[n.Home] == s {
-				delete(f.scopes, n.Home)
-			}
-		})
-	})
-	route(ctx, f, h.Services(), (*scope).serviceChanged)
-	route(ctx, f, h.Ingresses(), (*scope).ingressChanged)
-	followPublished(ctx, f, h.Services(), false)
-	followPublished(ctx, f, h.Ingresses(), true)
-	route(ctx, f, h.Policies(), (*scope).policyChanged)
-	f.followPolicyPeers(ctx)
+}
+
+func (f *Reflector) followTunnel(ctx context.Context) {
 	followSlices := sync.OnceFunc(func() {
-		route(ctx, f, h.Slices(), (*scope).sliceChanged)
-		h.Slices().Subscribe(ctx, func(old, current *discoveryv1.EndpointSlice) {
-			if service := serviceOf(live.Either(old, current)); service == apiName || service == dnsName {
-				f.peersChanged()
-			}
-		})
+		route(ctx, f, f.home.Slices(), (*scope).sliceChanged)
+		f.home.Slices().Subscribe(ctx, f.endpointsChanged)
 	})
-	h.Tunnels().Follow(ctx, r.Origin.Peering, func(old, current *v1alpha1.TunnelEndpoint) {
+	f.home.Tunnels().Follow(ctx, f.remote.Origin.Peering, func(old, current *v1alpha1.TunnelEndpoint) {
 		if current.WireGuard() {
 			followSlices()
 		}
 		if old == nil || current == nil || old.UID != current.UID || old.Down() != current.Down() || !slices.Equal(old.Status.HomeRanges, current.Status.HomeRanges) {
 			f.each((*scope).review)
-			f.peersChanged()
+			f.changed(input{kind: theTunnel})
 		}
 		if current == nil {
 			f.each((*scope).warnAll)
 		}
 	})
-	return f
+}
+
+// followOriginals returns start, which then also has a copy looked at when its original changes.
+func followOriginals(ctx context.Context, f *Reflector, start func() *live.Cache[*live.Stamp], copyOf func(s *scope, name string) key) func() *live.Cache[*live.Stamp] {
+	return sync.OnceValue(func() *live.Cache[*live.Stamp] {
+		route(ctx, f, start(), func(s *scope, old, current *live.Stamp) { s.touch(copyOf(s, live.Either(old, current).GetName())) })
+		return start()
+	})
 }
 
 // route tells each scope of the changes in its home namespace.
@@ -144,9 +142,7 @@ func (f *Reflector) Run(ctx context.Context) {
 	var others sync.WaitGroup
 	defer others.Wait()
 	others.Go(func() { f.publications.Run(ctx, 2, f.report) })
-	others.Go(func() {
-		f.opened.Run(ctx, 2, f.findIngresses)
-	})
+	others.Go(func() { f.opened.Run(ctx, 2, f.findLeftovers) })
 	_ = f.home.Ingresses().Wait(ctx) // they say which Services not to join; without the right to read them, none is published
 	f.queue.Run(ctx, workers, func(ctx context.Context, k key) error {
 		if err := f.remote.Usable(); err != nil {
@@ -170,38 +166,4 @@ func (f *Reflector) each(visit func(*scope)) {
 	for _, s := range scopes {
 		visit(s)
 	}
-}
-
-// Hold keeps what a pod refers to in its remote namespace, until Release.
-func (f *Reflector) Hold(pod *corev1.Pod) {
-	if s := f.scope(pod.Namespace); s != nil {
-		s.holdPod(pod)
-	}
-}
-
-// Release lets go of what a pod held, if anything.
-func (f *Reflector) Release(namespace string, pod types.UID) {
-	if s := f.scope(namespace); s != nil {
-		s.releasePod(pod)
-	}
-}
-
-// Prepare is Hold, and returns once the copies are in place. It gives the names to pin in the pod.
-func (f *Reflector) Prepare(ctx context.Context, pod *corev1.Pod) ([]corev1.HostAlias, error) {
-	if err := live.Wait(ctx, f.home.Services(), f.home.Policies(), f.home.Namespaces(), f.home.Tunnels()); err != nil {
-		return nil, err
-	}
-	if f.tunnel().WireGuard() {
-		_ = f.home.Slices().Wait(ctx) // without them, Services still lead to offloaded pods
-	}
-	s := f.scope(pod.Namespace)
-	if s == nil {
-		return nil, errors.New("the remote namespace is closed")
-	}
-	s.holdPod(pod)
-	overQuota, err := s.deliver(ctx, pod)
-	if err != nil {
-		return nil, err
-	}
-	return s.pins(overQuota)
 }

@@ -7,18 +7,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/live"
 )
 
 const dnsName = "kube-dns"
 
+// lister returns home's objects in a namespace, or with no name all of them.
+type lister[T live.Object] func(namespace string) []T
+
 // policyTranslation turns a home policy into one that allows the offloaded pods no more.
 type policyTranslation struct {
 	origin, namespace string
-	namespaces        []*corev1.Namespace
+	namespaces        lister[*corev1.Namespace]
 	api               netip.Addr
 	// routed is whether home's pods can be reached but not named. With a tunnel they can be both.
 	routed bool
@@ -86,9 +91,14 @@ func Narrow(selector *metav1.LabelSelector, key string, values ...string) {
 	}
 }
 
+// selected names the namespaces that match. No selector, or an invalid one, matches none.
 func (t *policyTranslation) selected(selector *metav1.LabelSelector) (names []string) {
-	for _, namespace := range t.namespaces {
-		if matches(selector, namespace) {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if selector == nil || err != nil {
+		return nil
+	}
+	for _, namespace := range t.namespaces(metav1.NamespaceAll) {
+		if parsed.Matches(labels.Set(namespace.Labels)) {
 			names = append(names, namespace.Name)
 		}
 	}
@@ -115,7 +125,7 @@ func (t *policyTranslation) peers(home []networkingv1.NetworkPolicyPeer, egress 
 			translated.NamespaceSelector = &metav1.LabelSelector{}
 			if names := t.selected(peer.NamespaceSelector); len(names) == 0 {
 				continue
-			} else if len(names) < len(t.namespaces) {
+			} else if len(names) < len(t.namespaces(metav1.NamespaceAll)) {
 				Narrow(translated.PodSelector, v1alpha1.LabelHomeNamespace, names...)
 			}
 		}
@@ -188,7 +198,7 @@ func (t *policyTranslation) dns(rule networkingv1.NetworkPolicyEgressRule) (rule
 		add(metav1.NamespaceSystem, nil, 53)
 	}
 	if t.nameServers != "" && (selected || open(rule) || t.inBlocks(rule, metav1.NamespaceSystem, dnsName)) {
-		add(t.nameServers, t.ours(&metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.LabelTunnelPart: "dns"}}), v1alpha1.TunnelDNSPort)
+		add(t.nameServers, t.ours(&metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.LabelTunnelPart: v1alpha1.PartDNS}}), v1alpha1.TunnelDNSPort)
 	}
 	return rules
 }

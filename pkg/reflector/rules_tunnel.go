@@ -3,17 +3,14 @@ package reflector
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
@@ -27,9 +24,9 @@ const maxListed = 1000
 type throughTunnel struct {
 	pool     netip.Prefix
 	ranges   v1alpha1.Mappings
-	services func() []*corev1.Service
-	pods     func(namespace string) []*home.Pod
-	slices   func(namespace string) []*discoveryv1.EndpointSlice
+	services lister[*corev1.Service]
+	pods     lister[*home.Pod]
+	slices   lister[*discoveryv1.EndpointSlice]
 	ownNode  func(name string) bool
 	// copied reports whether a namespace has a remote one, where its Services are joined.
 	copied func(namespace string) bool
@@ -61,7 +58,7 @@ func (t *policyTranslation) homeBlocks(block *networkingv1.IPBlock, egress bool)
 		if !covers(prefix, part) || slices.ContainsFunc(except, func(hole netip.Prefix) bool { return covers(hole, part) }) {
 			continue
 		}
-		if egress && slices.ContainsFunc(t.tunnel.services(), func(s *corev1.Service) bool { return part.Contains(cluster.IPv4(s.Spec.ClusterIPs...)) }) {
+		if egress && slices.ContainsFunc(t.tunnel.services(metav1.NamespaceAll), func(s *corev1.Service) bool { return part.Contains(cluster.IPv4(s.Spec.ClusterIPs...)) }) {
 			t.deny("Services by their addresses in " + part.String())
 			continue
 		}
@@ -157,82 +154,4 @@ func holds(rule networkingv1.NetworkPolicyEgressRule, ip netip.Addr) bool {
 		prefix, except := parse(cmp.Or(peer.IPBlock, &networkingv1.IPBlock{}))
 		return prefix.Contains(ip) && !slices.ContainsFunc(except, func(hole netip.Prefix) bool { return hole.Contains(ip) })
 	})
-}
-
-// homeServices returns rules for the mapped addresses of the Services that can lead only to what the rule allows.
-// The remote sees that address and the Service's port, since it is home's gateway that picks the pod.
-func (t *policyTranslation) homeServices(rule networkingv1.NetworkPolicyEgressRule) (rules []networkingv1.NetworkPolicyEgressRule) {
-	if t.tunnel == nil || len(rule.Ports) == 0 && open(rule) {
-		return nil
-	}
-	if slices.ContainsFunc(rule.Ports, func(p networkingv1.NetworkPolicyPort) bool { return p.Port != nil && p.Port.Type == intstr.String }) {
-		t.deny("the ports of home's pods by name")
-	}
-	type port struct {
-		protocol corev1.Protocol
-		number   int32
-	}
-	ips, leadsWithin := map[port][]netip.Addr{}, t.within(rule)
-	for _, service := range t.tunnel.services() {
-		ip, within := cluster.IPv4(service.Spec.ClusterIPs...), sync.OnceValue(func() bool { return leadsWithin(service) })
-		for _, p := range service.Spec.Ports {
-			if allowed := allows(rule.Ports, p.Protocol, p.TargetPort); !ip.IsValid() || !allowed && p.TargetPort.Type == intstr.Int || !within() {
-				continue
-			} else if allowed {
-				ips[port{p.Protocol, p.Port}] = append(ips[port{p.Protocol, p.Port}], ip)
-			} else {
-				t.deny("Services that give their targetPort by name where the rule has a number")
-			}
-		}
-	}
-	for _, p := range slices.SortedFunc(maps.Keys(ips), func(a, b port) int {
-		return cmp.Or(cmp.Compare(a.number, b.number), cmp.Compare(a.protocol, b.protocol))
-	}) {
-		if to := t.list(ips[p], "Services"); len(to) > 0 {
-			rules = append(rules, networkingv1.NetworkPolicyEgressRule{To: to, Ports: []networkingv1.NetworkPolicyPort{{Protocol: &p.protocol, Port: new(intstr.FromInt32(p.number))}}})
-		}
-	}
-	return rules
-}
-
-// within returns a test of whether a Service's endpoints, whichever they come to be, are among the rule's peers.
-func (t *policyTranslation) within(rule networkingv1.NetworkPolicyEgressRule) func(*corev1.Service) bool {
-	selectors := map[string][]labels.Selector{}
-	for _, peer := range rule.To {
-		namespaces, selector := t.selection(peer)
-		for _, namespace := range namespaces {
-			selectors[namespace] = append(selectors[namespace], selector)
-		}
-	}
-	return func(service *corev1.Service) bool {
-		own, peers := labels.Set(service.Spec.Selector), selectors[service.Namespace]
-		switch {
-		case service.Namespace == metav1.NamespaceDefault && service.Name == apiName:
-			return open(rule) || holds(rule, t.api) || t.inBlocks(rule, service.Namespace, apiName)
-		case len(own) == 0 && open(rule):
-			t.deny("Services without a selector, whose ports could be any")
-			return false
-		case len(own) == 0 || len(peers) == 0 || open(rule):
-			return open(rule)
-		}
-		pods := slices.DeleteFunc(t.tunnel.pods(service.Namespace), func(pod *home.Pod) bool { return !labels.ValidatedSetSelector(own).Matches(pod.Labels) })
-		if slices.ContainsFunc(pods, func(pod *home.Pod) bool { return pod.HostNetwork }) {
-			return false // which no selector allows at home either
-		}
-		if slices.ContainsFunc(peers, func(peer labels.Selector) bool { return implies(own, peer) }) {
-			return true
-		}
-		if !t.tunnel.copied(service.Namespace) && slices.ContainsFunc(pods, func(pod *home.Pod) bool {
-			return slices.ContainsFunc(peers, func(peer labels.Selector) bool { return peer.Matches(pod.Labels) })
-		}) {
-			t.deny("Service " + service.Namespace + "/" + service.Name + " while its selector is wider than the rule's")
-		}
-		return false
-	}
-}
-
-// implies reports whether every pod with the labels, whatever others it has, matches the selector.
-func implies(own labels.Set, selector labels.Selector) bool {
-	requirements, _ := selector.Requirements()
-	return !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return !own.Has(r.Key()) || !r.Matches(own) })
 }

@@ -2,16 +2,17 @@ package reflector
 
 import (
 	"context"
-	"slices"
-	"strings"
+	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -31,8 +32,9 @@ type scope struct {
 	secrets    *kind[*corev1.Secret]
 	services   *kind[*corev1.Service]
 	slices     *kind[*discoveryv1.EndpointSlice]
-	policies   *kind[*networkingv1.NetworkPolicy]
-	// ingresses starts its watch at the first call.
+	// Most namespaces never need these, so their watches start at the first call. That may be under the scope's lock,
+	// which no subscriber of their caches takes.
+	policies         func() *kind[*networkingv1.NetworkPolicy]
 	ingresses        func() *kind[*networkingv1.Ingress]
 	watchesIngresses atomic.Bool
 
@@ -81,8 +83,8 @@ func newScope(ctx context.Context, f *Reflector, n *remote.Namespace) *scope {
 	s.secrets = newKind(ctx, s, "Secret", core.Secrets(n.Name), n.Secrets, mergeSecret)
 	s.services = newKind(ctx, s, "Service", core.Services(n.Name), n.Services, mergeService, s.apiService())
 	s.slices = newKind(ctx, s, "EndpointSlice", f.remote.DiscoveryV1().EndpointSlices(n.Name), n.Slices, mergeSlice, apiSlice)
-	s.policies = newKind(ctx, s, "NetworkPolicy", f.remote.NetworkingV1().NetworkPolicies(n.Name), n.Policies, mergePolicy)
-	s.slices.accounted, s.ingresses = s.slicesAccounted, sync.OnceValue(s.watchIngresses)
+	s.slices.accounted = s.slicesAccounted
+	s.policies, s.ingresses = sync.OnceValue(s.watchPolicies), sync.OnceValue(s.watchIngresses)
 	return s
 }
 
@@ -98,6 +100,27 @@ func (s *scope) follow() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.following = true
+}
+
+// findLeftovers starts the rare kinds of which an earlier run has left copies, since their originals may be gone.
+func (f *Reflector) findLeftovers(ctx context.Context, namespace string) error {
+	s := f.scope(namespace)
+	if s == nil {
+		return nil
+	}
+	client := s.remote.NetworkingV1()
+	return errors.Join(startIfAny(ctx, s.n, client.NetworkPolicies(s.n.Name), s.policies), startIfAny(ctx, s.n, client.Ingresses(s.n.Name), s.ingresses))
+}
+
+func startIfAny[L runtime.Object, T live.Resource](ctx context.Context, n *remote.Namespace, copies live.Source[L], start func() *kind[T]) error {
+	left, err := copies.List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(n.Labels), Limit: 1})
+	if err == nil && meta.LenList(left) > 0 {
+		start()
+	}
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
 }
 
 // review decides anew what the namespace as a whole holds.
@@ -118,45 +141,6 @@ func replace[T runtime.Object](s *scope, holders map[string]holder[T], name stri
 	}
 }
 
-func (s *scope) holdPod(pod *corev1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	old, held := s.pods[pod.UID]
-	keys := old.keys
-	// Ephemeral containers are the only way for a pod to gain a reference.
-	if !held || len(old.object.Spec.EphemeralContainers) != len(pod.Spec.EphemeralContainers) {
-		keys = s.references(pod)
-		release(old.keys)
-	}
-	s.pods[pod.UID] = holder[*corev1.Pod]{pod, keys}
-	s.unclaimed.Delete(pod.UID)
-	if !held && len(s.pods) == 1 {
-		s.holdServices()
-	}
-	if !held || !sameLabels(old.object, pod) {
-		for _, service := range s.homeServices {
-			s.warnUnreachable(service.object, pod)
-		}
-		for _, policy := range s.home.Policies().In(s.n.Home) {
-			s.holdPolicy(policy, pod)
-		}
-	}
-}
-
-func (s *scope) releasePod(uid types.UID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	pod, held := s.pods[uid]
-	release(pod.keys)
-	if delete(s.pods, uid); held && len(s.pods) == 0 {
-		s.holdServices()
-		for _, policy := range s.homePolicies {
-			release(policy.keys)
-		}
-		clear(s.homePolicies)
-	}
-}
-
 func release(keys []key) {
 	for _, k := range keys {
 		k.kind.release(k.name)
@@ -170,43 +154,6 @@ func (s *scope) touch(k key) {
 	if k.kind.held(k.name) {
 		s.queue.Add(k)
 	}
-}
-
-// deliver puts in place all that a pod needs to start. It returns the Services that the remote's quota has no room for.
-// Those have an event of their own, and must not hold up pods that may have no use for them.
-func (s *scope) deliver(ctx context.Context, pod *corev1.Pod) (overQuota []string, err error) {
-	since := time.Now()
-	s.mu.Lock()
-	keys := slices.Clone(s.pods[pod.UID].keys)
-	for _, policy := range s.homePolicies {
-		if matches(&policy.object.Spec.PodSelector, pod) {
-			keys = append(keys, policy.keys...)
-		}
-	}
-	for _, service := range s.homeServices {
-		keys = append(keys, service.keys...)
-	}
-	var joined []key
-	for _, slice := range s.homeSlices {
-		joined = append(joined, slice.keys...)
-	}
-	s.mu.Unlock()
-	for _, k := range joined {
-		_ = k.kind.sync(ctx, k.name, since) // so that a pod's first call finds home's pods; a failure is the Service's to report
-	}
-	for _, k := range keys {
-		// Not every lender allows the slice. Without it the name kubernetes.default leads nowhere, which is safe.
-		if k.kind == syncer(s.slices) {
-			continue
-		}
-		err := k.kind.sync(ctx, k.name, since)
-		if k.kind == syncer(s.services) && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
-			overQuota = append(overQuota, k.name)
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	return overQuota, nil
 }
 
 // informed reports whether every holder that needs no pod is known. A filled cache has told its subscribers everything.
@@ -223,36 +170,4 @@ func (s *scope) accounted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return synced && len(s.unclaimed) == 0
-}
-
-// warnHolders tells some of those who hold a copy that it is not in step.
-func (s *scope) warnHolders(k key, err error) {
-	const most = 10
-	var objects []runtime.Object
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, service := range s.homeServices {
-		if service.object != nil && slices.Contains(service.keys, k) {
-			objects = append(objects, service.object)
-		}
-	}
-	for _, slice := range s.homeSlices {
-		if service := s.homeServices[serviceOf(slice.object)].object; service != nil && slices.Contains(slice.keys, k) {
-			objects = append(objects, service)
-		}
-	}
-	if ingress := s.homeIngresses[k.name]; slices.Contains(ingress.keys, k) {
-		objects = append(objects, ingress.object)
-	}
-	if policy := s.homePolicies[k.name]; slices.Contains(policy.keys, k) {
-		objects = append(objects, policy.object)
-	}
-	for _, pod := range s.pods {
-		if len(objects) < most && (slices.Contains(pod.keys, k) || slices.Contains(s.homeServices[""].keys, k)) {
-			objects = append(objects, pod.object)
-		}
-	}
-	for _, object := range objects {
-		s.events.Event(object, corev1.EventTypeWarning, "ReflectionFailed", err.Error())
-	}
 }

@@ -78,5 +78,3 @@ func (s *scope) tokens(pod *corev1.Pod, tokens map[string]*corev1.ServiceAccount
 	}
 	return source[*corev1.Secret]{version: constant, fetch: fetch}
 }
-
-func constant() string { return "constant" }

@@ -26,9 +26,9 @@ type Namespace struct {
 	Secrets    *live.Cache[*corev1.Secret]
 	Services   *live.Cache[*corev1.Service]
 	Slices     *live.Cache[*discoveryv1.EndpointSlice]
-	Policies   *live.Cache[*networkingv1.NetworkPolicy]
 	Warnings   *live.Cache[*Warning]
 	// These start on first use.
+	Policies  func() *live.Cache[*networkingv1.NetworkPolicy]
 	Ingresses func() *live.Cache[*networkingv1.Ingress]
 	Claims    func() *live.Cache[*corev1.PersistentVolumeClaim]
 
@@ -66,7 +66,7 @@ func (c *Cluster) watch(home, name string) *Namespace {
 		Services:   live.Watch[*corev1.Service](ctx, core.Services(name), ours),
 		Claims:     live.Lazy[*corev1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims(name), ours),
 		Ingresses:  live.Lazy[*networkingv1.Ingress](ctx, c.NetworkingV1().Ingresses(name), ours),
-		Policies:   live.Watch[*networkingv1.NetworkPolicy](ctx, c.NetworkingV1().NetworkPolicies(name), ours),
+		Policies:   live.Lazy[*networkingv1.NetworkPolicy](ctx, c.NetworkingV1().NetworkPolicies(name), ours),
 		Slices: live.Watch[*discoveryv1.EndpointSlice](ctx, c.DiscoveryV1().EndpointSlices(name),
 			live.Filter{Labels: ours.Labels + "," + discoveryv1.LabelManagedBy + "=" + SliceManager}),
 		Warnings: live.Summarise(ctx, core.Events(name), live.Filter{Fields: "type=Warning,involvedObject.kind=Pod"}, func(e *corev1.Event) *Warning {

@@ -58,3 +58,12 @@ func TunnelNamespace(homeID string) string { return "peerlet-tunnel-" + Digest(h
 
 // Twin names a second remote Service for a home Service, where the copy under its own name cannot serve every purpose.
 func Twin(service string) string { return "peerlet-" + Digest(service) }
+
+// APIService names the Service in a remote namespace that leads to the home API server. Its usual name adds no service
+// links that a pod would not have at home.
+func APIService(namespace string) string {
+	if namespace == metav1.NamespaceDefault {
+		return "peerlet-home-api"
+	}
+	return "kubernetes"
+}

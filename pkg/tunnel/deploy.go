@@ -53,7 +53,10 @@ func (o *operator) deploy(ctx context.Context, s *site, loop work.Loop) error {
 }
 
 func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer, loop work.Loop) error {
-	other := map[*site]*site{o.here: o.there, o.there: o.here}[s]
+	other := o.here
+	if s.atHome {
+		other = o.there
+	}
 	if err := live.Wait(ctx, s.secrets, s.services, s.pods); err != nil {
 		return err
 	}
@@ -81,7 +84,7 @@ func (o *operator) apply(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEn
 func (o *operator) applyWorkloads(ctx context.Context, s *site, tunnel *v1alpha1.TunnelEndpoint, offer *v1alpha1.ResourceOffer, loop work.Loop) error {
 	w := workloads{site: s, Program: Program{cmp.Or(o.Image, tunnel.Status.Image, localImage), o.Version}}
 	// An agent cannot start beside the old one, so agents change only to what the gateway has shown to run here.
-	proven := len(s.podsOf(part.Agent)) == 0 || slices.ContainsFunc(s.podsOf(part.Gateway), func(p *pod) bool { return p.ready && p.program == w.Program })
+	proven := len(s.podsOf(v1alpha1.PartAgent)) == 0 || slices.ContainsFunc(s.podsOf(v1alpha1.PartGateway), func(p *pod) bool { return p.Ready && p.program == w.Program })
 	missing, _ := s.problems()
 	if len(missing) > 0 {
 		loop.WakeAfter(redeployPeriod) // a workload that has no pod can go unnoticed
@@ -90,28 +93,36 @@ func (o *operator) applyWorkloads(ctx context.Context, s *site, tunnel *v1alpha1
 		return nil
 	}
 	s.deployed.Store(time.Now().Unix())
-	var objects []cluster.Object
-	if !s.atHome {
-		w.tolerations, w.dnsAddress = offer.Spec.PodDefaults.Tolerations, cmp.Or(s.serviceOf(part.DNS).ClusterIP, tunnel.Status.DNS.Address)
-		if w.dnsAddress == "" {
-			// An earlier tunnel's may be in use, though the lender has removed it.
-			var sure bool
-			if w.dnsAddress, sure = o.nameServerInUse(); !sure {
-				return remote.ErrStarting
-			}
-		}
-		objects = w.nameServer()
-	}
-	if objects = append(objects, w.gateway()...); proven {
-		objects, s.agents = append(objects, w.agents()), w.Program
-	}
 	if err := s.applyBase(ctx); err != nil {
 		return err
 	}
-	err := s.Apply(ctx, objects...)
-	if apierrors.IsInvalid(err) && w.dnsAddress != "" && s.serviceOf(part.DNS).ClusterIP == "" {
-		w.dnsAddress = "" // another Service has taken it meanwhile
-		err = s.Apply(ctx, append(w.nameServer(), objects[len(w.nameServer()):]...)...)
+	if !s.atHome {
+		w.tolerations = offer.Spec.PodDefaults.Tolerations
+		if err := o.applyNameServer(ctx, w, tunnel); err != nil {
+			return err
+		}
+	}
+	objects := w.gateway()
+	if proven {
+		objects, s.agents = append(objects, w.agents()), w.Program
+	}
+	return s.Apply(ctx, objects...)
+}
+
+// applyNameServer keeps the address that running pods have in their resolv.conf, where it can.
+func (o *operator) applyNameServer(ctx context.Context, w workloads, tunnel *v1alpha1.TunnelEndpoint) error {
+	present := w.serviceOf(v1alpha1.PartDNS).ClusterIP
+	address := cmp.Or(present, tunnel.Status.DNS.Address)
+	if address == "" {
+		// An earlier tunnel's may be in use, though the lender has removed it.
+		var sure bool
+		if address, sure = o.nameServerInUse(); !sure {
+			return remote.ErrStarting
+		}
+	}
+	err := w.Apply(ctx, w.nameServer(address)...)
+	if apierrors.IsInvalid(err) && address != present { // another Service has taken it meanwhile
+		return w.Apply(ctx, w.nameServer("")...)
 	}
 	return err
 }

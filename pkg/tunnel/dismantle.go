@@ -79,7 +79,7 @@ func (o *operator) nameServerInUse() (address string, sure bool) {
 
 func (s *site) removeAll(ctx context.Context) error {
 	w := workloads{site: s}
-	if err := s.Remove(ctx, slices.Concat([]cluster.Object{&corev1.Secret{ObjectMeta: s.meta(part.Gateway)}}, w.nameServer(), w.gateway(), []cluster.Object{w.agents()})...); err != nil {
+	if err := s.Remove(ctx, slices.Concat([]cluster.Object{&corev1.Secret{ObjectMeta: s.meta(v1alpha1.PartGateway)}}, w.nameServer(""), w.gateway(), []cluster.Object{w.agents()})...); err != nil {
 		return err
 	}
 	return s.removeBase(ctx)

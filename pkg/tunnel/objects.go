@@ -32,7 +32,6 @@ type workloads struct {
 	Program
 	// tolerations are those that the lender wants on our pods.
 	tolerations []corev1.Toleration
-	dnsAddress  string
 }
 
 func (s *site) meta(name string) metav1.ObjectMeta {
@@ -43,10 +42,10 @@ func (s *site) meta(name string) metav1.ObjectMeta {
 
 // gateway returns the gateway and the way to it. A new pod replaces the old only once it runs, so a bad image does no harm.
 func (w workloads) gateway() []cluster.Object {
-	door := w.service(part.Gateway, corev1.ServicePort{Protocol: corev1.ProtocolUDP, Port: part.GatewayPort, TargetPort: intstr.FromInt32(part.GatewayPort)})
+	door := w.service(v1alpha1.PartGateway, corev1.ServicePort{Protocol: corev1.ProtocolUDP, Port: part.GatewayPort, TargetPort: intstr.FromInt32(part.GatewayPort)})
 	door.Spec.Type = corev1.ServiceTypeNodePort
 	// It is privileged for /dev/net/tun and its sysctls.
-	gateway := w.deployment(part.Gateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))})
+	gateway := w.deployment(v1alpha1.PartGateway, 1, &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))})
 	container := &gateway.Spec.Template.Spec.Containers[0]
 	container.StartupProbe = startedAt(part.StartedPort)
 	container.Resources.Requests[corev1.ResourceCPU] = resource.MustParse("250m") // its share of a busy node
@@ -54,8 +53,8 @@ func (w workloads) gateway() []cluster.Object {
 }
 
 func (w workloads) agents() cluster.Object {
-	agents := &appsv1.DaemonSet{ObjectMeta: w.meta(part.Agent), Spec: appsv1.DaemonSetSpec{
-		Template:       w.pod(part.Agent, &corev1.SecurityContext{RunAsUser: new(int64(0)), Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN"}, Drop: []corev1.Capability{"ALL"}}}),
+	agents := &appsv1.DaemonSet{ObjectMeta: w.meta(v1alpha1.PartAgent), Spec: appsv1.DaemonSetSpec{
+		Template:       w.pod(v1alpha1.PartAgent, &corev1.SecurityContext{RunAsUser: new(int64(0)), Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN"}, Drop: []corev1.Capability{"ALL"}}}),
 		UpdateStrategy: appsv1.DaemonSetUpdateStrategy{RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("25%"))}},
 	}}
 	agents.Spec.Selector = &metav1.LabelSelector{MatchLabels: agents.Labels}
@@ -63,17 +62,18 @@ func (w workloads) agents() cluster.Object {
 	return agents
 }
 
-// nameServer returns what offloaded pods resolve names with. It is apart from the gateway, so as to outlive that.
-func (w workloads) nameServer() []cluster.Object {
+// nameServer returns what offloaded pods resolve names with, at the address or at any. It is apart from the gateway, so
+// as to outlive that.
+func (w workloads) nameServer(address string) []cluster.Object {
 	port := intstr.FromInt32(v1alpha1.TunnelDNSPort)
-	servers := w.deployment(part.DNS, 2, &corev1.SecurityContext{RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}})
+	servers := w.deployment(v1alpha1.PartDNS, 2, &corev1.SecurityContext{RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}})
 	spec := &servers.Spec.Template.Spec
 	spec.Containers[0].StartupProbe = startedAt(v1alpha1.TunnelDNSPort)
 	spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: servers.Spec.Selector}}
-	service := w.service(part.DNS,
+	service := w.service(v1alpha1.PartDNS,
 		corev1.ServicePort{Name: "udp", Protocol: corev1.ProtocolUDP, Port: 53, TargetPort: port},
 		corev1.ServicePort{Name: "tcp", Protocol: corev1.ProtocolTCP, Port: 53, TargetPort: port})
-	service.Spec.ClusterIP = w.dnsAddress // running pods have it in their resolv.conf
+	service.Spec.ClusterIP = address
 	return []cluster.Object{service, servers}
 }
 

@@ -26,7 +26,7 @@ type stored struct {
 }
 
 func (s *site) load() stored {
-	st := stored{secret: s.secrets.Get(s.namespace, s.meta(part.Gateway).Name)}
+	st := stored{secret: s.secrets.Get(s.namespace, s.meta(v1alpha1.PartGateway).Name)}
 	if st.secret != nil {
 		st.key, _ = ecdh.X25519().NewPrivateKey(st.secret.Data[part.PrivateKeyKey])
 		st.made, _ = time.Parse(time.RFC3339, st.secret.Annotations[annotationKeyMade])
@@ -63,7 +63,7 @@ func (s *site) store(ctx context.Context, st stored) (err error) {
 	}
 	write, secret := s.CoreV1().Secrets(s.namespace), st.secret.DeepCopy()
 	if secret == nil {
-		secret = &corev1.Secret{ObjectMeta: s.meta(part.Gateway)}
+		secret = &corev1.Secret{ObjectMeta: s.meta(v1alpha1.PartGateway)}
 	}
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, annotationKeyMade, st.made.UTC().Format(time.RFC3339))
 	if secret.Data = map[string][]byte{}; st.key != nil {

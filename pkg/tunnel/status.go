@@ -36,7 +36,7 @@ func (f findings) connection(old v1alpha1.Connection) v1alpha1.Connection {
 			Status: v1alpha1.Connected, Message: f.fault, Transport: f.traffic.Transport,
 			RoundTrip: metav1.Duration{Duration: f.traffic.RoundTrip.Round(10 * time.Microsecond)}, LastHandshake: metav1.Unix(f.traffic.Handshake, 0),
 		}
-	case old.Status == v1alpha1.Connected && f.failing < part.Outage-part.Silence:
+	case old.Status == v1alpha1.Connected && f.failing < part.Grace:
 		return old
 	}
 	down := v1alpha1.Connection{Status: v1alpha1.ConnectionError, Message: f.fault, LastHandshake: old.LastHandshake}
@@ -70,18 +70,14 @@ func (o *operator) keepStatus(ctx context.Context, loop work.Loop, ends *live.Va
 		sides, err := mapRanges(old, o.h.Tunnels().All(), o.r.Origin.ID(), [2][]netip.Prefix{here.Ranges.All, there.Ranges.All})
 		status.HomeRanges, status.RemoteRanges = sides[0], sides[1]
 		status.Image = cmp.Or(o.Image, status.Image)
-		status.DNS = v1alpha1.DNS{Address: cmp.Or(o.there.serviceOf(part.DNS).ClusterIP, status.DNS.Address), Domain: cmp.Or(here.Domain, status.DNS.Domain)}
-		found := o.find(here.Traffic, status, err)
-		// A home gateway whose node has died leaves its last report standing.
-		if there.Traffic.Transport == "" && o.r.Health.Get() == nil {
-			found.missing = append(found.missing, "nothing arrives from the home gateway")
-		}
+		status.DNS = v1alpha1.DNS{Address: cmp.Or(o.there.serviceOf(v1alpha1.PartDNS).ClusterIP, status.DNS.Address), Domain: cmp.Or(here.Domain, status.DNS.Domain)}
+		found := o.find(here.Traffic, there.Traffic, status, err)
 		if found.works() {
 			failed = time.Time{}
 		} else {
 			failed = cmp.Or(failed, time.Now())
-			if found.failing = time.Since(failed); found.failing < part.Outage-part.Silence {
-				loop.WakeAfter(part.Outage - part.Silence - found.failing)
+			if found.failing = time.Since(failed); found.failing < part.Grace {
+				loop.WakeAfter(part.Grace - found.failing)
 			}
 		}
 		if status.Connection = found.connection(status.Connection); equality.Semantic.DeepEqual(status, &old.Status) {
@@ -95,7 +91,8 @@ func (o *operator) keepStatus(ctx context.Context, loop work.Loop, ends *live.Va
 	})
 }
 
-func (o *operator) find(traffic part.Traffic, status *v1alpha1.TunnelEndpointStatus, unmappable error) findings {
+// find takes the traffic as the home gateway and the remote one report it.
+func (o *operator) find(traffic, remoteTraffic part.Traffic, status *v1alpha1.TunnelEndpointStatus, unmappable error) findings {
 	found, faults := findings{traffic: traffic}, []string{}
 	for _, s := range []*site{o.there, o.here} {
 		missing, stuck := s.problems()
@@ -115,6 +112,10 @@ func (o *operator) find(traffic part.Traffic, status *v1alpha1.TunnelEndpointSta
 		faults = []string{fault.Message}
 	} else if fault := o.relayFault.Get(); fault != "" && traffic.Transport == "" {
 		found.missing = append(found.missing, "no UDP passes between the gateways, and "+fault)
+	}
+	// A home gateway whose node has died leaves its last report standing.
+	if remoteTraffic.Transport == "" && o.r.Health.Get() == nil {
+		found.missing = append(found.missing, "nothing arrives from the home gateway")
 	}
 	found.fault = cmp.Or(faults...)
 	return found

@@ -33,8 +33,8 @@ var _ = Describe("The status", func() {
 		Entry("an error after longer", connected, findings{failing: part.Outage}, v1alpha1.ConnectionError, "nothing arrives from the remote gateway"),
 	)
 
-	DescribeTable("names a pod's trouble", func(container corev1.ContainerStatus, trouble string) {
-		Expect(summarise(&corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{container}}}).trouble).To(MatchRegexp(trouble))
+	DescribeTable("names a pod's trouble", func(container corev1.ContainerStatus, want string) {
+		Expect(trouble(&corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{container}})).To(MatchRegexp(want))
 	},
 		Entry("none while it starts", corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}}, "^$"),
 		Entry("its image", corev1.ContainerStatus{Image: "a:b", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}, "a:b.*--image"),
@@ -42,3 +42,13 @@ var _ = Describe("The status", func() {
 		Entry("none once it runs again", corev1.ContainerStatus{Ready: true, LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "error"}}}, "^$"),
 	)
 })
+
+var _ = DescribeTable("The gateway, for the operator and the agents alike, is", func(older, newer part.Place, olderWins bool) {
+	older.Part, newer.Part, newer.Created = v1alpha1.PartGateway, v1alpha1.PartGateway, 1
+	Expect((&part.Pod{Place: older}).Supersedes(&part.Pod{Place: newer})).To(Equal(olderWins))
+},
+	Entry("the old pod while the new one starts", part.Place{Ready: true}, part.Place{}, true),
+	Entry("the new one once it is ready", part.Place{Ready: true}, part.Place{Ready: true}, false),
+	Entry("the old one if the new one is ending", part.Place{Ready: true}, part.Place{Ready: true, Ending: true}, true),
+	Entry("the new one if neither is ready", part.Place{}, part.Place{}, false),
+)

@@ -39,6 +39,22 @@ var _ = Describe("A home NetworkPolicy", func() {
 		twin.awaitGone()
 	})
 
+	It("costs no remote watch until one selects a pod, and loses its copy if it went while no process ran", func() {
+		p := offered().declare("4")
+		watches := p.toRemote.sent(`^GET .*/networkpolicies\?.*watch=true`)
+		process := p.embed()
+		original, twin := deny(p, "db")
+		p.run("web")
+		Expect(watches()).To(BeEmpty())
+		p.run("db")
+		twin.await()
+		Eventually(watches).ShouldNot(BeEmpty())
+		process.stop()
+		original.delete()
+		p.embed()
+		twin.awaitGone()
+	})
+
 	It("follows changes of itself, of pods' labels and of namespaces' labels", func() {
 		p := served()
 		web := p.run("web")

@@ -28,7 +28,7 @@ type tunnelSide struct {
 }
 
 func (s tunnelSide) secret() handle[*corev1.Secret] {
-	return object(s.CoreV1().Secrets(s.namespace), part.Name(part.Gateway, s.origin))
+	return object(s.CoreV1().Secrets(s.namespace), part.Name(v1alpha1.PartGateway, s.origin))
 }
 
 func (s tunnelSide) deployment(name string) handle[*appsv1.Deployment] {
@@ -43,7 +43,7 @@ func (s tunnelSide) key() string { return string(s.secret().await().Data[part.Pr
 
 // run makes a ready pod of the part from the gateway's template.
 func (s tunnelSide) run(name string, report part.Report) handle[*corev1.Pod] {
-	template := s.deployment(part.Gateway).await().Spec.Template
+	template := s.deployment(v1alpha1.PartGateway).await().Spec.Template
 	template.Name, template.Labels[v1alpha1.LabelTunnelPart] = unique(name), name
 	template.Annotations[part.AnnotationReport], template.Spec.Containers[0].SecurityContext = string(kit.Must(json.Marshal(report))), nil
 	pod := create(s.CoreV1().Pods(s.namespace), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
@@ -77,11 +77,11 @@ var _ = Describe("A WireGuard tunnel", func() {
 			Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.9")}, Ranges: part.Ranges{All: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}},
 			NameServer: netip.MustParseAddr("10.244.0.10"), Domain: "home.test", Traffic: part.Traffic{Transport: v1alpha1.TransportUDP, RoundTrip: time.Millisecond, Handshake: 7},
 		}
-		for _, name := range []string{part.Agent, part.DNS, part.Gateway} {
+		for _, name := range []string{v1alpha1.PartAgent, v1alpha1.PartDNS, v1alpha1.PartGateway} {
 			there.run(name, report)
 		}
-		here.run(part.Agent, report)
-		homeGateway = here.run(part.Gateway, report)
+		here.run(v1alpha1.PartAgent, report)
+		homeGateway = here.run(v1alpha1.PartGateway, report)
 		p.node.await(beReady())
 		return homeGateway
 	}
@@ -100,7 +100,7 @@ var _ = Describe("A WireGuard tunnel", func() {
 		gone := time.Now()
 		gateway.forceDelete()
 		p.tunnel.await(haveConnection(v1alpha1.ConnectionError, "home gateway is not running"))
-		Expect(time.Since(gone)).To(BeNumerically(">=", part.Outage-part.Silence))
+		Expect(time.Since(gone)).To(BeNumerically(">=", part.Grace))
 		p.node.await(haveCondition("Ready", "False", "TunnelError"))
 	})
 
@@ -109,15 +109,15 @@ var _ = Describe("A WireGuard tunnel", func() {
 		keys, status := [2]string{here.key(), there.key()}, p.tunnel.await().Status
 		Eventually(process.Terminate()).Should(gexec.Exit(0))
 		start("peerlet:two")
-		for _, deployment := range []handle[*appsv1.Deployment]{here.deployment(part.Gateway), there.deployment(part.Gateway), there.deployment(part.DNS)} {
+		for _, deployment := range []handle[*appsv1.Deployment]{here.deployment(v1alpha1.PartGateway), there.deployment(v1alpha1.PartGateway), there.deployment(v1alpha1.PartDNS)} {
 			deployment.await(HaveField("Spec.Template.Spec.Containers", ConsistOf(HaveField("Image", "peerlet:two"))))
 		}
-		Expect(here.deployment(part.Gateway).await().Spec.Template.Spec.PriorityClassName).To(Equal(object(p.home.SchedulingV1().PriorityClasses(), here.namespace).await().Name))
+		Expect(here.deployment(v1alpha1.PartGateway).await().Spec.Template.Spec.PriorityClassName).To(Equal(object(p.home.SchedulingV1().PriorityClasses(), here.namespace).await().Name))
 		p.tunnel.await(HaveField("Status.Image", "peerlet:two"))
 		Eventually(process.Terminate()).Should(gexec.Exit(0))
-		here.deployment(part.Gateway).delete()
+		here.deployment(v1alpha1.PartGateway).delete()
 		start("")
-		here.deployment(part.Gateway).await(HaveField("Spec.Template.Spec.Containers", ConsistOf(HaveField("Image", "peerlet:two"))))
+		here.deployment(v1alpha1.PartGateway).await(HaveField("Spec.Template.Spec.Containers", ConsistOf(HaveField("Image", "peerlet:two"))))
 		Consistently(func() [2]string { return [2]string{here.key(), there.key()} }).Should(Equal(keys))
 		Expect(p.tunnel.await().Status).To(And(HaveField("HomeRanges", status.HomeRanges), HaveField("RemoteRanges", status.RemoteRanges), HaveField("DNS", status.DNS)))
 		Expect(string(there.secret().await().Data[part.ConfigKey])).NotTo(ContainSubstring(base64.StdEncoding.EncodeToString([]byte(keys[0]))))
@@ -130,7 +130,7 @@ var _ = Describe("A WireGuard tunnel", func() {
 	})
 
 	It("makes a part again that someone deletes, and removes them all though the process was stopped as the tunnel went", func() {
-		gateway := there.deployment(part.Gateway)
+		gateway := there.deployment(v1alpha1.PartGateway)
 		first := gateway.await().UID
 		gateway.delete()
 		gateway.await(HaveField("UID", Not(Equal(first))))
@@ -141,8 +141,8 @@ var _ = Describe("A WireGuard tunnel", func() {
 		p.offer.await(HaveField("Status.TunnelParts", false))
 		for _, s := range []tunnelSide{here, there} {
 			for _, exists := range []func() (bool, error){
-				s.secret().exists, s.deployment(part.Gateway).exists, s.deployment(part.DNS).exists,
-				object(s.AppsV1().DaemonSets(s.namespace), part.Name(part.Agent, s.origin)).exists, object(s.CoreV1().Services(s.namespace), part.Name(part.Gateway, s.origin)).exists,
+				s.secret().exists, s.deployment(v1alpha1.PartGateway).exists, s.deployment(v1alpha1.PartDNS).exists,
+				object(s.AppsV1().DaemonSets(s.namespace), part.Name(v1alpha1.PartAgent, s.origin)).exists, object(s.CoreV1().Services(s.namespace), part.Name(v1alpha1.PartGateway, s.origin)).exists,
 			} {
 				Expect(exists()).To(BeFalse())
 			}

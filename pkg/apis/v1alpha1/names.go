@@ -58,8 +58,11 @@ const (
 	LabelJoined = Prefix + "joined"
 	// AnnotationTunnelDNS has the address of the tunnel's name server, on a remote pod that resolves names through it.
 	AnnotationTunnelDNS = Prefix + "tunnel-dns"
-	// LabelTunnelPart is gateway, agent or dns on the pods of a tunnel, which also have LabelOrigin.
+	// LabelTunnelPart has one of these values on the pods of a tunnel, which also have LabelOrigin.
 	LabelTunnelPart = Prefix + "tunnel-part"
+	PartGateway     = "gateway"
+	PartAgent       = "agent"
+	PartDNS         = "dns"
 
 	// PodOffloaded is the home pod condition that is True once the remote cluster has accepted the pod.
 	PodOffloaded = Prefix + "Offloaded"

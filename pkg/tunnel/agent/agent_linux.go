@@ -31,8 +31,8 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	loop, table := work.NewLoop(running, "node"), &link.Table{Name: link.Name(p.Origin)}
-	filter := p.Ours()
-	filter.Labels += "," + v1alpha1.LabelTunnelPart + "=" + part.Gateway
+	filter := part.Ours(p.Origin)
+	filter.Labels += "," + v1alpha1.LabelTunnelPart + "=" + v1alpha1.PartGateway
 	gateways := p.WatchPods(running, p.Namespace, filter, loop.Wake)
 	p.Config.Follow(running, loop.Wake)
 	offloaded := watchOffloaded(running, p, loop.Wake)
@@ -60,7 +60,7 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 func succeeded(ctx context.Context, p *part.Part) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	set, err := p.AppsV1().DaemonSets(p.Namespace).Get(ctx, part.Name(part.Agent, p.Origin), metav1.GetOptions{})
+	set, err := p.AppsV1().DaemonSets(p.Namespace).Get(ctx, part.Name(v1alpha1.PartAgent, p.Origin), metav1.GetOptions{})
 	return err == nil && set.DeletionTimestamp == nil
 }
 

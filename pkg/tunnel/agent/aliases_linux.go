@@ -25,9 +25,9 @@ func watchOffloaded(ctx context.Context, p *part.Part, changed func()) *offloade
 	if p.Config.Get().Home {
 		return nil
 	}
-	here := p.Ours()
+	here := part.Ours(p.Origin)
 	here.Fields = fields.OneTermEqualSelector("spec.nodeName", p.Node).String()
-	o := &offloaded{p.WatchPods(ctx, "", here, changed), live.Watch[*corev1.Service](ctx, p.CoreV1().Services(""), p.Ours())}
+	o := &offloaded{p.WatchPods(ctx, "", here, changed), live.Watch[*corev1.Service](ctx, p.CoreV1().Services(""), part.Ours(p.Origin))}
 	o.services.Subscribe(ctx, func(_, _ *corev1.Service) { changed() })
 	return o
 }

@@ -144,7 +144,7 @@ func (n names) unusable(record dns.RR) bool {
 func (n names) withoutHome(question dns.Question, client *part.Pod) *dns.Msg {
 	labels := below(question.Name, "svc", n.config.Domain)
 	if slices.Equal(labels, []string{"kubernetes", "default"}) && client != nil {
-		if api := n.services(client.GetNamespace(), "kubernetes"); api != nil {
+		if api := n.services(client.GetNamespace(), remote.APIService(client.GetNamespace())); api != nil {
 			return only(question, cluster.IPv4(api.Spec.ClusterIPs...))
 		}
 	}

@@ -121,3 +121,10 @@ var _ = DescribeTable("A pod's name under its remote namespace", func(namespace 
 	Entry("is the pod's if Peerlet made the name up", "staging-0a584e", true),
 	Entry("is home's to answer if home could have such a namespace", "prod", false),
 )
+
+var _ = It("Without home, a pod in the remote namespace default still finds the API server", func() {
+	copies := map[string]*corev1.Service{"default/peerlet-home-api": {Spec: corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.52"}}}}
+	n := names{config: &part.Config{Domain: "home.test"}, services: func(namespace, name string) *corev1.Service { return copies[namespace+"/"+name] }}
+	answer := n.withoutHome(dns.Question{Name: "kubernetes.default.svc.home.test.", Qtype: dns.TypeA}, &part.Pod{Stamp: live.StampOf(&metav1.ObjectMeta{Namespace: "default"})})
+	Expect(answer.Answer).To(ConsistOf(HaveField("String()", HaveSuffix("\t10.96.0.52"))))
+})

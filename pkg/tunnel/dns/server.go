@@ -47,9 +47,9 @@ func Run(ctx context.Context, p *part.Part) error {
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	loop := work.NewLoop(lifetime, "members")
-	pods := p.WatchPods(lifetime, "", p.Ours(), loop.Wake)
+	pods := p.WatchPods(lifetime, "", part.Ours(p.Origin), loop.Wake)
 	p.Config.Follow(lifetime, loop.Wake)
-	s.services = live.Watch[*corev1.Service](lifetime, p.CoreV1().Services(""), p.Ours())
+	s.services = live.Watch[*corev1.Service](lifetime, p.CoreV1().Services(""), part.Ours(p.Origin))
 	if !work.Retry(ctx, "caches", func(ctx context.Context) error { return live.Wait(ctx, pods, s.services) }) {
 		return nil
 	}

@@ -34,7 +34,7 @@ func Run(ctx context.Context, p *part.Part) (failure error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
-	loop, known, filter, report := work.NewLoop(ctx, "routes"), world{self: p.IP}, p.Ours(), part.Report{}
+	loop, known, filter, report := work.NewLoop(ctx, "routes"), world{self: p.IP}, part.Ours(p.Origin), part.Report{}
 	services := func(context.Context) ([]*service, []*slice, error) { return nil, nil, nil }
 	if p.Config.Get().Home {
 		if report.NameServer, report.Domain, err = p.Resolver(); err != nil {

@@ -26,7 +26,7 @@ func followOutages(ctx context.Context, p *part.Part, traffic *live.Value[part.T
 		work.Retry(ctx, "home endpoints", func(ctx context.Context) error { return shelve(ctx, p, outage) })
 	}
 	for ctx.Err() == nil {
-		patience, cancel := context.WithTimeout(ctx, part.Outage-part.Silence)
+		patience, cancel := context.WithTimeout(ctx, part.Grace)
 		healed := traffic.Await(patience, flowing)
 		if cancel(); !healed {
 			update(true)
@@ -39,7 +39,7 @@ func followOutages(ctx context.Context, p *part.Part, traffic *live.Value[part.T
 
 func shelve(ctx context.Context, p *part.Part, outage bool) error {
 	joined, err := p.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{
-		LabelSelector: p.Ours().Labels + "," + v1alpha1.LabelJoined + "," + discoveryv1.LabelManagedBy + "=" + remote.SliceManager,
+		LabelSelector: part.Ours(p.Origin).Labels + "," + v1alpha1.LabelJoined + "," + discoveryv1.LabelManagedBy + "=" + remote.SliceManager,
 	})
 	for _, slice := range joined.Items {
 		shelved, empty := slice.Annotations[annotationShelved], len(slice.Endpoints) == 0

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
@@ -42,7 +43,7 @@ func (w world) plan(config *part.Config) plan {
 	need(w.self)
 	agents, first := map[string]netip.Addr{}, netip.Addr{}
 	for _, pod := range w.pods {
-		if pod.Part == part.Agent && pod.IP.IsValid() {
+		if pod.Part == v1alpha1.PartAgent && pod.IP.IsValid() {
 			if agents[pod.Node] = pod.IP; !first.IsValid() || pod.IP.Less(first) {
 				first = pod.IP
 			}

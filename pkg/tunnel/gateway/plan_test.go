@@ -21,8 +21,8 @@ var _ = Describe("A gateway's plan", func() {
 		return &part.Pod{Stamp: live.StampOf(&metav1.ObjectMeta{Namespace: namespace}), Place: place}
 	}
 	agents := []*part.Pod{
-		pod("tunnel", part.Place{IP: ip("192.168.0.2"), Node: "b", Part: part.Agent, HostNetwork: true}),
-		pod("tunnel", part.Place{IP: ip("192.168.0.1"), Node: "a", Part: part.Agent, HostNetwork: true}),
+		pod("tunnel", part.Place{IP: ip("192.168.0.2"), Node: "b", Part: v1alpha1.PartAgent, HostNetwork: true}),
+		pod("tunnel", part.Place{IP: ip("192.168.0.1"), Node: "a", Part: v1alpha1.PartAgent, HostNetwork: true}),
 	}
 	config := func(home bool) *part.Config {
 		return &part.Config{
@@ -42,7 +42,7 @@ var _ = Describe("A gateway's plan", func() {
 		}
 	},
 		Entry("an offloaded pod through its node", remotely, "ours", part.Place{IP: ip("10.1.0.5"), Node: "b"}, "192.168.0.2"),
-		Entry("the name server", remotely, "tunnel", part.Place{IP: ip("10.1.0.5"), Node: "a", Part: part.DNS}, "192.168.0.1"),
+		Entry("the name server", remotely, "tunnel", part.Place{IP: ip("10.1.0.5"), Node: "a", Part: v1alpha1.PartDNS}, "192.168.0.1"),
 		Entry("no other tenant's pod, whatever its labels", remotely, "theirs", part.Place{IP: ip("10.1.0.5"), Node: "b"}, ""),
 		Entry("no remote node's address", remotely, "ours", part.Place{IP: ip("192.168.0.2"), Node: "b", HostNetwork: true}, ""),
 		Entry("any home pod", atHome, "theirs", part.Place{IP: ip("10.1.0.5"), Node: "b"}, "192.168.0.2"),
@@ -53,7 +53,7 @@ var _ = Describe("A gateway's plan", func() {
 	)
 
 	It("gives an address that two pods claim to the one that is not ending", func() {
-		pods := append(agents, pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "b", Created: 1}), pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "a", Created: 2, Yields: true}))
+		pods := append(agents, pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "b", Created: 1}), pod("ours", part.Place{IP: ip("10.1.0.5"), Node: "a", Created: 2, Ending: true}))
 		Expect(world{pods: pods}.plan(config(remotely)).hops).To(HaveKeyWithValue(ip("10.1.0.5"), ip("192.168.0.2")))
 	})
 

@@ -7,13 +7,6 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 )
 
-// The parts, as values of v1alpha1.LabelTunnelPart.
-const (
-	Gateway = "gateway"
-	Agent   = "agent"
-	DNS     = "dns"
-)
-
 const (
 	// GatewayPort takes WireGuard over UDP from anywhere, and over TCP from a port-forward.
 	GatewayPort = 51820
@@ -34,6 +27,8 @@ const (
 	Outage = 10 * time.Second
 	// Silence is how much of that passes before a gateway reports it.
 	Silence = 2500 * time.Millisecond
+	// Grace is the rest: how long a reported silence is borne.
+	Grace = Outage - Silence
 )
 
 // Name names the objects of one part of a peering's tunnel.

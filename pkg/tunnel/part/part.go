@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/work"
@@ -48,7 +49,7 @@ func Start(ctx context.Context, origin string) (*Part, error) {
 	if p.Connection, err = cluster.Connect(context.WithoutCancel(ctx), config); err != nil {
 		return nil, err
 	}
-	secrets := live.Watch[*corev1.Secret](ctx, p.CoreV1().Secrets(p.Namespace), live.Named(Name(Gateway, origin)))
+	secrets := live.Watch[*corev1.Secret](ctx, p.CoreV1().Secrets(p.Namespace), live.Named(Name(v1alpha1.PartGateway, origin)))
 	secrets.Subscribe(ctx, func(_, secret *corev1.Secret) {
 		if secret == nil {
 			return
