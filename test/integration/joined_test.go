@@ -122,7 +122,7 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 			t.Status.DNS = v1alpha1.DNS{Address: "10.96.0.53", Domain: "home.example"}
 		})
 		web.start().change(func(pod *corev1.Pod) { pod.Annotations["later"] = "yes" })
-		object(p.remote.CoreV1().ConfigMaps(p.namespace), reflector.TunnelAPIVariables).await(HaveField("Data",
+		object(p.remote.CoreV1().ConfigMaps(web.twin().await().Namespace), reflector.TunnelAPIVariables).await(HaveField("Data",
 			And(HaveKeyWithValue("KUBERNETES_SERVICE_HOST", "kubernetes.default.svc"), HaveKeyWithValue("KUBERNETES_SERVICE_PORT", "443"))))
 		api := HaveExactElements(HaveField("ConfigMapRef.Name", reflector.TunnelAPIVariables))
 		web.twin().await(HaveField("Annotations", And(HaveKey("later"), HaveKeyWithValue(v1alpha1.AnnotationTunnelDNS, p.tunnel.await().Status.DNS.Address))),
