@@ -26,7 +26,7 @@ import (
 // expectRefusal runs the program, which must fail with one line that has the texts, and change neither cluster.
 func (p *peer) expectRefusal(args []string, texts ...string) {
 	GinkgoHelper()
-	atHome, remotely := p.toHome.writes(), p.toRemote.writes()
+	writes := p.writes()
 	session := kit.Start(args...)
 	Eventually(session).Should(gexec.Exit(1))
 	message := string(session.Err.Contents())
@@ -35,7 +35,7 @@ func (p *peer) expectRefusal(args []string, texts ...string) {
 		Expect(message).To(ContainSubstring(text))
 	}
 	Expect(session.Out.Contents()).To(BeEmpty())
-	Expect(append(atHome(), remotely()...)).To(BeEmpty())
+	Expect(writes()).To(BeEmpty())
 }
 
 // edited returns the path's kubeconfig with a change.
@@ -143,7 +143,7 @@ var _ = Describe("The command", func() {
 			first := p.withOffer().serve()
 			p.offer.await(HaveField("Status.RemoteClusterID", Not(BeEmpty())))
 			first.stop()
-			p.toRemote = newPath(thirdCluster)
+			p.toHome, p.toRemote = newPath(p.home), newPath(thirdCluster)
 			return nil
 		}, "is a different cluster", "another name"),
 	)

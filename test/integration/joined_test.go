@@ -130,6 +130,7 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 			HaveField("Spec.DNSConfig.Nameservers", ConsistOf("10.96.0.53")), HaveField("Spec.DNSConfig.Searches", ContainElement(p.namespace+".svc.home.example")))
 
 		p.addService("unpinned")
+		object(p.remote.CoreV1().Services(web.place()), "unpinned").await()
 		own := p.run("own", func(pod *corev1.Pod) { pod.Spec.DNSPolicy = corev1.DNSDefault })
 		own.twin().await(HaveField("Spec.DNSPolicy", corev1.DNSDefault), HaveField("Spec.HostAliases", HaveLen(2)), HaveField("Annotations", Not(HaveKey(v1alpha1.AnnotationTunnelDNS))))
 		p.addService("late")
@@ -138,13 +139,13 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 	})
 
 	It("a Service's copy lists home's pods, follows each slice with one write, and drops them while the tunnel is down", func() {
-		p.addWireGuard().embed()
 		service, twin := p.addService("web")
 		_, headless := p.addService("set", func(s *corev1.Service) { s.Spec.ClusterIP = corev1.ClusterIPNone })
 		_, manual := p.addService("manual", func(s *corev1.Service) { s.Spec.Selector = nil })
 		first, joined := p.addSlice("web", endpointAt("10.244.1.2", "real"), endpointAt("10.244.1.3", p.name), endpointAt("10.245.0.9", "real"))
 		_, second := p.addSlice("web", endpointAt("10.244.2.2", "real"))
 		_, unjoined := p.addSlice("set", endpointAt("10.244.3.2", "real"))
+		p.addWireGuard().embed() // last, since no watch tells whether it has caught up with the pods'
 		p.run("web")
 		Expect(twin.get()).To(beJoined())
 		Expect(joined.get()).To(And(leadTo("240.1.1.2"), beJoined(), haveLabel(discoveryv1.LabelServiceName, "web"), HaveField("Ports", first.await().Ports)))
@@ -155,6 +156,7 @@ var _ = Describe("Under a WireGuard tunnel", func() {
 		sent := p.toRemote.sent(`endpointslices/` + remote.JoinedSlicePrefix)
 		first.change(func(s *discoveryv1.EndpointSlice) { s.Endpoints[0].Addresses[0] = "10.244.1.7" })
 		joined.await(leadTo("240.1.1.7"))
+		Consistently(sent).Should(HaveExactElements(HavePrefix("PUT")))
 		first.change(func(s *discoveryv1.EndpointSlice) { s.Endpoints = s.Endpoints[1:] })
 		joined.awaitGone()
 		Consistently(sent).Should(HaveExactElements(HavePrefix("PUT"), HavePrefix("DELETE")))

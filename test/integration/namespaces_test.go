@@ -108,6 +108,7 @@ var _ = Describe("A remote namespace", func() {
 			newNamespace(p.remote, p.namespace)
 		}
 		web.await(beDisrupted())
+		p.awaitQuiet() // the anchor's removal comes by another watch than the pod's
 		Expect(strings.HasPrefix(p.run("later").place(), p.namespace+"-")).To(Equal(taken))
 	},
 		Entry("under its name", false),

@@ -132,8 +132,14 @@ var _ = Describe("The node", func() {
 			p.node.delete()
 			p.node.await(HaveField("UID", Not(Equal(old))), beReady(), haveTaint("theirs"), haveTaint(v1alpha1.TaintKey))
 		})
-		p.heartbeat.delete() // as the garbage collector does, since its owner has gone
-		p.heartbeat.await(HaveField("OwnerReferences", ConsistOf(HaveField("UID", p.node.await().UID))))
+		successor := p.node.await().UID
+		Eventually(func() string {
+			owner := p.heartbeat.await().OwnerReferences[0].UID
+			if owner == old {
+				p.heartbeat.delete() // as the garbage collector does, since its owner has gone
+			}
+			return string(owner)
+		}).Should(BeEquivalentTo(successor))
 	},
 		Entry("if idle", false),
 		Entry("if it has pods", true),

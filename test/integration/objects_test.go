@@ -129,7 +129,7 @@ func (j *journal[T]) all() []T {
 func history[T live.Resource, L runtime.Object](source live.Source[L], filter live.Filter) *journal[T] {
 	GinkgoHelper()
 	states, cache := new(journal[T]), live.Watch[T](ctx, source, filter)
-	Expect(cache.Wait(ctx)).To(Succeed())
+	Eventually(cache.Wait).WithArguments(ctx).Should(Succeed())
 	cache.Subscribe(ctx, func(old, current T) { states.add(live.Either(old, current)) })
 	return states
 }

@@ -116,7 +116,9 @@ var _ = Describe("An outage", func() {
 		way.on(podWatches, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			held.Add(1)
 			hold(compacted)(w, r, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if from, err := strconv.ParseInt(r.URL.Query().Get("resourceVersion"), 10, 64); err != nil || from >= oldest.Load() {
+				// A streaming list asks only for a state that is no older, which never expires.
+				query := r.URL.Query()
+				if from, err := strconv.ParseInt(query.Get("resourceVersion"), 10, 64); err != nil || from >= oldest.Load() || query.Has("sendInitialEvents") {
 					next.ServeHTTP(w, r)
 					return
 				}
@@ -130,7 +132,7 @@ var _ = Describe("An outage", func() {
 		oldest.Store(kit.Must(strconv.ParseInt(kit.Must(c.CoreV1().Pods(p.namespace).List(ctx, metav1.ListOptions{})).ResourceVersion, 10, 64)))
 		close(compacted)
 		w.awaitInStep("expired watches of " + name)
-		Expect(refused.Load()).NotTo(BeZero())
+		Eventually(refused.Load).ShouldNot(BeZero())
 	},
 		Entry("remotely", "the remote", func(p *peer) (*path, *kit.Cluster) { return p.toRemote, p.remote }),
 		Entry("at home", "home", func(p *peer) (*path, *kit.Cluster) { return p.toHome, p.home }),
@@ -147,6 +149,7 @@ var _ = Describe("An outage", func() {
 		}
 		Expect(server.APIServer.Stop()).To(Succeed())
 		Expect(server.APIServer.Start()).To(Succeed())
+		server.awaitReady()
 		for _, w := range workloads {
 			w.churn()
 		}

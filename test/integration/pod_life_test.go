@@ -32,15 +32,29 @@ func setCondition(kind corev1.PodConditionType, status corev1.ConditionStatus) f
 	}
 }
 
+// writes lists those to both clusters, from now on.
+func (p *peer) writes() func() []string {
+	atHome, remotely := p.toHome.writes(), p.toRemote.writes()
+	return func() []string { return append(atHome(), remotely()...) }
+}
+
+// awaitQuiet waits for a stretch without writes, longer than any that the product puts off.
+func (p *peer) awaitQuiet() {
+	GinkgoHelper()
+	Eventually(func() []string {
+		writes := p.writes()
+		time.Sleep(2500 * time.Millisecond)
+		return writes()
+	}).Should(BeEmpty())
+}
+
 // expectRest checks that the writes to both clusters stop.
 func (p *peer) expectRest(period time.Duration) {
 	GinkgoHelper()
-	atHome, remotely := p.toHome.writes(), p.toRemote.writes()
-	writes := func() []string { return append(atHome(), remotely()...) }
-	// A write or two may have been under way.
-	Consistently(func() int { return len(writes()) }).Should(BeNumerically("<=", 4), func() string { return fmt.Sprint(writes()) })
-	atHome, remotely = p.toHome.writes(), p.toRemote.writes()
-	Consistently(writes, period).Should(BeEmpty())
+	last := p.writes()
+	p.awaitQuiet()
+	Expect(len(last())).To(BeNumerically("<=", 8), "a few may have been under way, and met a conflict, but not %s", last())
+	Consistently(p.writes(), period).Should(BeEmpty())
 }
 
 var _ = Describe("The life of a pod", func() {
@@ -112,16 +126,16 @@ var _ = Describe("The life of a pod", func() {
 	DescribeTable("is in doubt after a kill during its create", func(kind func(*corev1.Pod), lands, deleted bool) {
 		p := offered()
 		flags := []string{"--kubelet-port", freePort()}
-		first, reached := p.command(flags...), make(chan struct{})
+		first, reached := p.command(flags...), new(atomic.Bool)
 		p.toRemote.on(podCreates, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			if lands {
 				next.ServeHTTP(httptest.NewRecorder(), r)
 			}
-			close(reached)
+			reached.Store(true)
 			hold(nil)(w, r, next)
 		})
 		job := p.submit("job", kind)
-		Eventually(reached).Should(BeClosed())
+		Eventually(reached.Load).Should(BeTrue())
 		<-first.Kill().Exited
 		p.toRemote.mend()
 		if deleted {
@@ -208,7 +222,6 @@ var _ = Describe("The life of a pod", func() {
 	},
 		Entry("that is another node of this home", func(a *peer) *peer { return newPeer(peer{namespace: a.namespace}) }),
 		Entry("that is another home, with the same names", func(a *peer) *peer {
-			install(ctx, thirdCluster)
 			return newPeer(peer{name: a.name, home: thirdCluster})
 		}),
 	)

@@ -82,7 +82,7 @@ var _ = Describe("Publishing", func() {
 		_, private := addIngress("private", func(i *networkingv1.Ingress) { i.Annotations = nil })
 		create(p.home.CoreV1().Secrets(p.namespace), &corev1.Secret{ObjectMeta: named("key")})
 		p.run("web")
-		Expect(backend.get()).To(beJoined())
+		backend.await(beJoined())
 		Consistently(watches).Should(BeEmpty())
 
 		ingress, twin := addIngress("web", func(i *networkingv1.Ingress) {
@@ -111,7 +111,7 @@ var _ = Describe("Publishing", func() {
 		ingress, twin := addIngress("web")
 		p.run("web")
 		twin.changeStatus(giveName)
-		original, copied := ingress.await(note("lb.example")), twin.await()
+		original, copied := ingress.await(note("lb.example"), show("Hostname", "lb.example")), twin.await()
 		process.stop()
 		process = p.embed()
 		p.catchUp()

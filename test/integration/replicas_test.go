@@ -1,8 +1,6 @@
 package integration
 
 import (
-	"net"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -17,14 +15,15 @@ import (
 	"peerlet.dev/peerlet/test/kit"
 )
 
-// freePort returns a port for a program that is restarted. It is below those that the system hands out meanwhile.
-func freePort() string {
-	for port := 20000 + 100*GinkgoParallelProcess(); ; port++ {
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
-			Expect(listener.Close()).To(Succeed())
-			return strconv.Itoa(port)
-		}
-	}
+// freeze returns once every thread of the process has stopped, which is some time after the signal.
+func freeze(process *gexec.Session) {
+	GinkgoHelper()
+	process.Signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	Eventually(func() (bool, error) {
+		changed, err := syscall.Wait4(process.Command.Process.Pid, &status, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return changed > 0, err
+	}).Should(BeTrue())
 }
 
 func haveAddress(ip string) types.GomegaMatcher {
@@ -68,9 +67,10 @@ var _ = Describe("Replicas", func() {
 		job, states := p.run("job", kit.Once), p.nodeHistory()
 		toHome, toRemote := newPath(p.home), newPath(p.remote)
 		successor := p.command("--node-ip", "127.0.0.2", "--home", toHome.Kubeconfig, "--remote", toRemote.Kubeconfig)
+		p.awaitQuiet() // no fence can stop a write that is on its way out
 		var missed pod
 		within(15*time.Second, "takeover after SIGSTOP", func() {
-			frozen.Signal(syscall.SIGSTOP)
+			freeze(frozen)
 			missed = p.submit("missed", kit.Once)
 			p.node.await(haveAddress("127.0.0.2"))
 		})
@@ -78,11 +78,11 @@ var _ = Describe("Replicas", func() {
 		missed.await(bePhase(corev1.PodSucceeded))
 		missed.twin().delete()
 
-		atHome, remotely, holder := p.toHome.writes(), p.toRemote.writes(), p.holder()
+		writes, holder := p.writes(), p.holder()
 		frozen.Signal(syscall.SIGCONT)
 		Eventually(func() string { return string(frozen.Err.Contents()) }).Should(ContainSubstring("Lost the lease"))
 		Consistently(p.holder).Should(Equal(holder))
-		Expect(append(atHome(), remotely()...)).To(BeEmpty())
+		Expect(writes()).To(BeEmpty())
 		Expect(missed.runs()).To(Equal(1))
 
 		successor.Terminate()

@@ -247,6 +247,7 @@ var _ = Describe("Storage", func() {
 		data := p.stored("data")
 		twin := data.twin()
 		erase(twin)
+		Consistently(twin.exists).Should(BeFalse())
 		db := p.submit("db", mounting("data"))
 		db.await(bePhase(corev1.PodPending), say("the remote claim behind data"), say("not found"))
 		Expect(twin.exists()).To(BeFalse())

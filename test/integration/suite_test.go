@@ -7,8 +7,11 @@ package integration
 import (
 	"context"
 	"encoding/json"
+	"net"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -62,6 +65,7 @@ var _ = SynchronizedBeforeSuite(func(ctx SpecContext) []byte {
 	kubeconfigs.Home, kubeconfigs.Remote = startServer().kubeconfig, startServer().kubeconfig
 	kubeconfigs.Third = startServer("UserNamespacesSupport=false", "ProcMountType=false").kubeconfig
 	install(ctx, kit.Connect(ctx, kubeconfigs.Home))
+	install(ctx, kit.Connect(ctx, kubeconfigs.Third))
 	return kit.Must(json.Marshal(kubeconfigs))
 }, func(data []byte) {
 	Expect(json.Unmarshal(data, &kubeconfigs)).To(Succeed())
@@ -88,8 +92,10 @@ type server struct {
 // startServer runs an API server on loopback until the suite or spec ends.
 func startServer(gates ...string) *server {
 	s, dir := &server{}, GinkgoT().TempDir()
-	s.Etcd = &envtest.Etcd{StartTimeout: 2 * patience, StopTimeout: patience}
+	s.Etcd = &envtest.Etcd{URL: &url.URL{Scheme: "http", Host: "127.0.0.1:" + freePort()}, StartTimeout: 2 * patience, StopTimeout: patience}
+	s.Etcd.Configure().Set("listen-peer-urls", "http://127.0.0.1:"+freePort())
 	api := s.GetAPIServer()
+	api.Address, api.Port = "127.0.0.1", freePort()
 	api.CertDir, api.StartTimeout, api.StopTimeout = dir, 3*patience, patience
 	// An API server refuses to advertise loopback. Nothing is sent to this address, which is for documentation.
 	api.Configure().Set("advertise-address", "192.0.2.1").Set("service-cluster-ip-range", "10.96.0.0/16").
@@ -102,7 +108,36 @@ func startServer(gates ...string) *server {
 	admin := kit.Must(s.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, nil))
 	s.kubeconfig = filepath.Join(dir, "kubeconfig")
 	Expect(os.WriteFile(s.kubeconfig, kit.Must(admin.KubeConfig()), 0o600)).To(Succeed())
+	s.awaitReady()
 	return s
+}
+
+// awaitReady waits for what follows a start: admission's caches, and the record of the server's address.
+func (s *server) awaitReady() {
+	GinkgoHelper()
+	asking, disconnect := context.WithCancel(context.Background())
+	defer disconnect()
+	client := kit.Connect(asking, s.kubeconfig).CoreV1().RESTClient()
+	for _, path := range []string{"/readyz", "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"} {
+		Eventually(func() error { return client.Get().AbsPath(path).Do(asking).Error() }).Should(Succeed())
+	}
+}
+
+// portsTried counts those of this process.
+var portsTried int
+
+// freePort returns a port for a program to bind later. It is below those that the system hands out meanwhile, and no
+// parallel process tries it.
+func freePort() string {
+	const each = 200
+	for {
+		portsTried++
+		port := strconv.Itoa(20000 + each*GinkgoParallelProcess() + portsTried%each)
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			Expect(listener.Close()).To(Succeed())
+			return port
+		}
+	}
 }
 
 func install(ctx context.Context, c *kit.Cluster) {

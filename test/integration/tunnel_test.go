@@ -46,7 +46,9 @@ func (s tunnelSide) run(name string, report part.Report) handle[*corev1.Pod] {
 	template := s.deployment(v1alpha1.PartGateway).await().Spec.Template
 	template.Name, template.Labels[v1alpha1.LabelTunnelPart] = unique(name), name
 	template.Annotations[part.AnnotationReport], template.Spec.Containers[0].SecurityContext = string(kit.Must(json.Marshal(report))), nil
-	pod := create(s.CoreV1().Pods(s.namespace), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
+	pod := object(s.CoreV1().Pods(s.namespace), template.Name)
+	// Admission hears of the priority class from a cache.
+	Eventually(pod.client.Create).WithArguments(ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{}).ShouldNot(BeNil())
 	pod.changeStatus(func(pod *corev1.Pod) {
 		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	})

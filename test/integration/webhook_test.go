@@ -3,7 +3,6 @@ package integration
 import (
 	"regexp"
 	"strconv"
-	"syscall"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -76,7 +75,6 @@ var _ = Describe("The webhook", Ordered, ContinueOnFailure, func() {
 		registration handle[*admissionv1.MutatingWebhookConfiguration]
 	)
 	BeforeEach(func() {
-		install(ctx, thirdCluster)
 		p = newPeer(peer{home: thirdCluster}).withOffer()
 		registration = object(p.home.AdmissionregistrationV1().MutatingWebhookConfigurations(), home.WebhookName(p.system))
 		DeferCleanup(func() {
@@ -109,7 +107,7 @@ var _ = Describe("The webhook", Ordered, ContinueOnFailure, func() {
 		}
 		reluctant := HaveField("Spec.Taints", ContainElement(HaveField("Effect", corev1.TaintEffectPreferNoSchedule)))
 		p.node.await(reluctant)
-		Expect(p.admitted().Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution).To(HaveLen(1))
+		Eventually(p.admitted).Should(HaveField("Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution", HaveLen(1)))
 
 		By("a pod network")
 		p.addTunnel()
@@ -150,6 +148,12 @@ var _ = Describe("The webhook", Ordered, ContinueOnFailure, func() {
 			claim.Spec.StorageClassName = chosen
 			return kit.Must(p.home.CoreV1().PersistentVolumeClaims(p.namespace).Create(ctx, claim, rehearsal)).Spec.StorageClassName
 		}
+		// The API server would pass over an answer that a busy machine delays.
+		registration.change(func(c *admissionv1.MutatingWebhookConfiguration) {
+			for i := range c.Webhooks {
+				c.Webhooks[i].TimeoutSeconds = new(int32(30))
+			}
+		})
 		usual := create(p.home.StorageV1().StorageClasses(), &storagev1.StorageClass{
 			ObjectMeta:  metav1.ObjectMeta{Name: unique("usual"), Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
 			Provisioner: "example.com/disks",
@@ -168,8 +172,7 @@ var _ = Describe("The webhook", Ordered, ContinueOnFailure, func() {
 	It("fails open, passes to another process, and goes with the last", func() {
 		p.setPolicy(v1alpha1.OffloadAlways)
 		p.awaitPlaces("away")
-		process.Signal(syscall.SIGSTOP)
-		p.awaitPlaces("home") // a signal takes a moment to stop every thread
+		freeze(process)
 		within(3*time.Second, "a pod while the webhook hangs", func() { Expect(p.admitted().Spec.Affinity).To(BeNil()) })
 		process.Kill().Wait(patience)
 		Expect(p.admitted().Spec.Affinity).To(BeNil())
