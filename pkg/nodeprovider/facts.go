@@ -1,6 +1,7 @@
 package nodeprovider
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -46,7 +47,10 @@ func (p *LiqoNodeProvider) follow(ctx context.Context) {
 	c := &p.config
 	c.Health.Follow(ctx, p.loop.Wake)
 	c.Home.Bursting().Follow(ctx, p.loop.Wake)
-	c.Home.Nodes().Follow(ctx, c.NodeName, func(_, _ *corev1.Node) { p.loop.Wake() })
+	c.Home.Nodes().Follow(ctx, c.NodeName, func(old, current *corev1.Node) {
+		p.last.Store(live.Either(old, current))
+		p.loop.Wake()
+	})
 	c.Home.Tunnels().Follow(ctx, c.peering(), func(_, _ *v1alpha1.TunnelEndpoint) { p.loop.Wake() })
 	c.Home.Offers().Follow(ctx, c.peering(), func(_, current *v1alpha1.ResourceOffer) {
 		if current == nil {
@@ -65,10 +69,8 @@ func (p *LiqoNodeProvider) follow(ctx context.Context) {
 func (p *LiqoNodeProvider) refresh() (want, current *corev1.Node) {
 	c := &p.config
 	offer, current := c.Home.Offer(c.peering()), c.Home.Nodes().Get("", c.NodeName)
-	if current != nil {
-		p.last = current
-	}
-	facts := conditions.Facts{Offered: offer != nil, Tunnel: c.Home.Tunnel(c.peering()), Cordoned: p.last != nil && p.last.Spec.Unschedulable}
+	last := cmp.Or(current, p.last.Load())
+	facts := conditions.Facts{Offered: offer != nil, Tunnel: c.Home.Tunnel(c.peering()), Cordoned: last != nil && last.Spec.Unschedulable}
 	if offer != nil {
 		facts.Group = offer.Group(c.NodeName)
 		if offer.Withdrawing(time.Now()) || p.retired(facts.Group) {

@@ -27,8 +27,10 @@ type LiqoNodeProvider struct {
 	terminating atomic.Bool
 	gone        atomic.Bool // withdrawn and drained, so the node may be deleted
 
+	// last is the newest state of the node in the cluster, even if it has since gone. The loop may not see every state.
+	last atomic.Pointer[corev1.Node]
+
 	// These belong to the loop.
-	last        *corev1.Node // the newest state of the node in the cluster, even if it has since gone
 	published   *corev1.Node
 	publishedAt time.Time
 	evicting    bool

@@ -39,7 +39,7 @@ func (p *LiqoNodeProvider) writeSpec(ctx context.Context, want, current *corev1.
 	h := p.config.Home
 	nodes := h.CoreV1().Nodes()
 	if current == nil {
-		current, err = nodes.Create(ctx, successor(p.last, want), metav1.CreateOptions{})
+		current, err = nodes.Create(ctx, successor(p.last.Load(), want), metav1.CreateOptions{})
 		if apierrors.IsAlreadyExists(err) {
 			current, err = nodes.Get(ctx, want.Name, metav1.GetOptions{})
 		}

@@ -89,21 +89,30 @@ func (c *Cluster) leave(ctx context.Context, home, name string) (bool, error) {
 		return err == nil, err
 	}
 	klog.FromContext(ctx).Info("A namespace moves once its pods and volumes have gone", "namespace", home, "remoteNamespace", name)
-	if n := c.open(home, name); claims {
-		remapOnceEmpty(c, n.Claims())
-	} else {
-		remapOnceEmpty(c, n.Pods)
+	n := c.open(home, name)
+	if claims {
+		return false, remapOnceEmpty(ctx, c, n.Claims())
 	}
-	return false, nil
+	return false, remapOnceEmpty(ctx, c, n.Pods)
 }
 
-func remapOnceEmpty[T live.Object](c *Cluster, cache *live.Cache[T]) {
-	var none T
-	cache.Subscribe(c.lifetime, func(_, current T) {
-		if current == none && len(cache.All()) == 0 {
+func remapOnceEmpty[T live.Object](ctx context.Context, c *Cluster, cache *live.Cache[T]) error {
+	if err := cache.Wait(ctx); err != nil {
+		return err
+	}
+	check := func() {
+		if len(cache.All()) == 0 {
 			c.Remapped.Set(true)
 		}
+	}
+	var none T
+	cache.Subscribe(c.lifetime, func(_, current T) {
+		if current == none {
+			check()
+		}
 	})
+	check() // the last may have gone before the cache was filled
+	return nil
 }
 
 // leaveUnread gives up a namespace that the lender has taken away, unless home still has pods that may run there.

@@ -80,6 +80,13 @@ func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 		return nil
 	}
 	node := h.Nodes().Get("", selected)
+	if node == nil { // the cache may be behind that of the claims
+		if found, err := h.CoreV1().Nodes().Get(ctx, selected, metav1.GetOptions{}); cluster.IgnoreNotFound(err) != nil {
+			return err
+		} else if err == nil && found.Labels[v1alpha1.LabelPeering] != "" {
+			node = found
+		}
+	}
 	if node == nil {
 		// The scheduler would otherwise hold the claim's pods to that node for ever.
 		claim = claim.DeepCopy()

@@ -22,6 +22,7 @@ import (
 	"k8s.io/pod-security-admission/policy"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/home"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/work"
@@ -91,11 +92,14 @@ func (w *Webhook) Register(ctx context.Context, h *home.Cluster) {
 		return err
 	})
 
-	// A dead address would cost each matching pod the timeout.
-	if present := registered.Get("", name); w.Service == "" && trusts(present) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = client.Delete(ctx, name, *metav1.NewRVDeletionPrecondition(present.ResourceVersion)) // the next process replaces it
+	if w.Service != "" {
+		return
+	}
+	// A dead address would cost each matching pod the timeout. The cache may not have our last write.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cluster.ProbeTimeout)
+	defer cancel()
+	if list, err := client.List(ctx, metav1.ListOptions{FieldSelector: live.Named(name).Fields}); err == nil && len(list.Items) > 0 && trusts(&list.Items[0]) {
+		_ = client.Delete(ctx, name, *metav1.NewRVDeletionPrecondition(list.Items[0].ResourceVersion)) // the next process replaces it
 	}
 }
 

@@ -102,6 +102,15 @@ func hold(until <-chan struct{}) kit.Interceptor {
 	}
 }
 
+// mute lets a cache be filled by a list, and then tells it of no change.
+func mute(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if r.URL.Query().Has("sendInitialEvents") {
+		kit.Refuse(w, http.StatusBadRequest)
+	} else {
+		hold(nil)(w, r, next)
+	}
+}
+
 // rewrite changes the object in a request, as a mutating webhook would.
 func rewrite[T runtime.Object](edit func(T)) kit.Interceptor {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {

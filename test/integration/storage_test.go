@@ -166,6 +166,16 @@ var _ = Describe("Storage", func() {
 		data.schedule(b).bind()
 	})
 
+	It("keeps its node, though another peering has not heard of that yet", func() {
+		other := offered()
+		other.toHome.on(`^GET /api/v1/nodes\?.*watch=true`, mute)
+		other.serve()
+		other.stored("data")
+		p := offered()
+		p.serve().stop()
+		Consistently(p.newClaim("data", v1alpha1.StorageClass).schedule(p.node).get).Should(HaveField("Annotations", HaveKey(volumehelpers.AnnSelectedNode)))
+	})
+
 	It("never writes to a claim that it borrows, and waits for one that is not there", func() {
 		p := served()
 		p.catchUp()
@@ -240,6 +250,20 @@ var _ = Describe("Storage", func() {
 		data.twin().change(func(o *pvc) { o.Finalizers = nil })
 		object(p.remote.CoreV1().ConfigMaps(p.namespace), remote.Anchor).awaitGone()
 		Expect(p.run("later").place()).To(Equal(lent))
+	})
+
+	It("lets a namespace move if its last volume goes before the claims are watched", func() {
+		p, lent, answer := served(), newNamespace(remoteCluster, unique("lent")), make(chan struct{})
+		twin := p.stored("data").twin()
+		p.awaitQuiet()
+		const lists = `^GET .*/persistentvolumeclaims` + firstLists
+		asked := p.toRemote.sent(lists)
+		p.toRemote.on(lists, hold(answer))
+		p.changeOffer(mapping(p.namespace, lent))
+		Eventually(asked).ShouldNot(BeEmpty())
+		erase(twin)
+		close(answer)
+		object(p.remote.CoreV1().ConfigMaps(p.namespace), remote.Anchor).awaitGone()
 	})
 
 	It("makes no empty claim in place of one that is gone, and deletes no stranger's of that name", func() {
