@@ -3,8 +3,6 @@ package podreflector
 import (
 	"context"
 	"errors"
-	"net"
-	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -165,14 +163,4 @@ func (j *job) send(ctx context.Context, twin *corev1.Pod, dryRun []string) (*cor
 	stored := new(corev1.Pod)
 	return stored, j.Remote.CoreV1().RESTClient().Post().Namespace(j.n.Name).Resource("pods").
 		VersionedParams(&metav1.CreateOptions{DryRun: dryRun}, scheme.ParameterCodec).Body(twin).MaxRetries(0).Do(ctx).Into(stored)
-}
-
-// rejected reports whether a failed create is known not to have landed.
-func rejected(err error) bool {
-	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		code := status.ErrStatus.Code
-		return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusRequestTimeout
-	}
-	network, ok := errors.AsType[*net.OpError](err)
-	return ok && network.Op == "dial" || errors.Is(err, cluster.ErrFenced)
 }

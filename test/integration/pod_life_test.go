@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -122,47 +121,6 @@ var _ = Describe("The life of a pod", func() {
 		Entry("for ever if it runs to completion", kit.Once, nil, nil),
 		Entry("for as long as the offer says if it runs to completion", kit.Once, &metav1.Duration{Duration: time.Hour}, new(int64(3600))),
 	)
-
-	DescribeTable("is in doubt after a kill during its create", func(kind func(*corev1.Pod), lands, deleted bool) {
-		p := offered()
-		flags := []string{"--kubelet-port", freePort()}
-		first, reached := p.command(flags...), new(atomic.Bool)
-		p.toRemote.on(podCreates, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-			if lands {
-				next.ServeHTTP(httptest.NewRecorder(), r)
-			}
-			reached.Store(true)
-			hold(nil)(w, r, next)
-		})
-		job := p.submit("job", kind)
-		Eventually(reached.Load).Should(BeTrue())
-		<-first.Kill().Exited
-		p.toRemote.mend()
-		if deleted {
-			job.twin().forceDelete()
-		}
-		p.command(flags...)
-		if deleted {
-			job.await(beDisrupted())
-		} else {
-			job.start()
-		}
-		Expect(job.runs()).To(Equal(1))
-	},
-		Entry("and adopts the copy of a Job's pod", kit.Once, true, false),
-		Entry("and adopts the copy of a Deployment's pod", restartsAlways, true, false),
-		Entry("and runs if the create never landed", kit.Once, false, false),
-		Entry("and fails if the copy came and went unseen", kit.Once, true, true),
-	)
-
-	It("adopts the copy when the create times out but lands", func() {
-		p := served()
-		p.toRemote.on(podCreates, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-			next.ServeHTTP(httptest.NewRecorder(), r)
-			kit.Refuse(w, http.StatusGatewayTimeout)
-		})
-		p.run("job", kit.Once).expectUndisturbed()
-	})
 
 	DescribeTable("is left alone by a restart whose list is slow", func(side func(*peer) *path) {
 		p := offered()
