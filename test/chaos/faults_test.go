@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -170,6 +171,7 @@ func takeAway(remove func(context.Context, *corev1.Pod) error) func(context.Cont
 					return fmt.Errorf("there is no pod for a %s", b.name)
 				}
 				pod := pods[b.random.IntN(len(pods))]
+				GinkgoWriter.Printf("%s %s of %s\n", time.Now().Format(time.RFC3339Nano), b.name, pod.Name)
 				observed.disturbing(pod)
 				return remove(ctx, pod)
 			}).WithTimeout(patience).Should(Succeed())

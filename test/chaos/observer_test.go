@@ -76,7 +76,8 @@ type observer struct {
 	mu         sync.Mutex
 	runs       map[types.UID]*run // by the UID of the pod that ran
 	lives      map[types.UID]*life
-	ordinals   map[string][]*run
+	ordinals   map[string][]types.UID
+	vouched    sets.Set[types.UID]         // the pods that were deleted by force
 	done       map[string]sets.Set[string] // the finished indexes, by Job UID
 	offloaded  map[string]int              // by namespace, as is violations
 	violations map[string]sets.Set[string]
@@ -86,8 +87,8 @@ type observer struct {
 
 func newObserver() *observer {
 	o := &observer{
-		runs: map[types.UID]*run{}, lives: map[types.UID]*life{}, ordinals: map[string][]*run{}, done: map[string]sets.Set[string]{},
-		offloaded: map[string]int{}, violations: map[string]sets.Set[string]{},
+		runs: map[types.UID]*run{}, lives: map[types.UID]*life{}, ordinals: map[string][]types.UID{}, done: map[string]sets.Set[string]{},
+		vouched: sets.Set[types.UID]{}, offloaded: map[string]int{}, violations: map[string]sets.Set[string]{},
 	}
 	onEach(home.watches.Core().V1().Pods().Informer(), o.sawPod)
 	onEach(home.watches.Batch().V1().Jobs().Informer(), o.sawJob)
@@ -122,13 +123,13 @@ func (o *observer) started(where *side, pod *corev1.Pod) run {
 	}
 	l := o.life(r.of.uid)
 	if o.runs[pod.UID], l.runs = r, append(l.runs, r); len(l.runs) > 1 && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways {
-		o.violate(pod.Namespace, ranTwice, pod.Name)
+		o.violate(pod.Namespace, ranTwice, fmt.Sprintf("%s, at %s and %s", pod.Name, l.runs[0].started.Format(time.StampMilli), r.started.Format(time.StampMilli)))
 	}
-	if key := pod.Namespace + "/" + r.ordinal; r.ordinal != "" {
-		if slices.ContainsFunc(o.ordinals[key], func(other *run) bool { return other.running }) {
+	if key := pod.Namespace + "/" + r.ordinal; r.ordinal != "" && !o.vouched.Has(pod.UID) {
+		if slices.ContainsFunc(o.ordinals[key], func(other types.UID) bool { return o.runs[other].running && !o.vouched.Has(other) }) {
 			o.violate(pod.Namespace, ordinalTwice, r.ordinal)
 		}
-		o.ordinals[key] = append(o.ordinals[key], r)
+		o.ordinals[key] = append(o.ordinals[key], pod.UID)
 	}
 	if where == remote && len(l.runs) == 1 {
 		o.offloaded[pod.Namespace]++
@@ -170,15 +171,11 @@ func (o *observer) disturbing(pod *corev1.Pod) {
 	o.life(homeOf(pod).uid).disturbed = true
 }
 
-// forced announces a deletion by force. Whoever does that vouches that the pod no longer runs.
+// forced announces a deletion by force. Whoever does that vouches that the pod no longer runs, though its
+// kubelet may be just about to start it.
 func (o *observer) forced(pod *corev1.Pod) {
 	defer o.locked()()
-	if r := o.runs[pod.UID]; r != nil {
-		r.ordinal = ""
-	}
-	for key, runs := range o.ordinals {
-		o.ordinals[key] = slices.DeleteFunc(runs, func(r *run) bool { return r.ordinal == "" })
-	}
+	o.vouched.Insert(pod.UID)
 }
 
 func (o *observer) remoteForgot() {

@@ -35,12 +35,25 @@ type replica struct {
 	signalled atomic.Bool
 }
 
+// lastPort lies below the ports that the kernel hands out, so that nothing takes a replica's while it is down.
+var lastPort = 19200
+
+func freePort() string {
+	GinkgoHelper()
+	var listener net.Listener
+	Eventually(func() (err error) {
+		lastPort++
+		listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", lastPort))
+		return err
+	}).Should(Succeed())
+	Expect(listener.Close()).To(Succeed())
+	return strconv.Itoa(lastPort)
+}
+
 // peer starts replicas for a virtual node, and returns once that takes pods.
 func peer(ctx context.Context, node string, count int) (replicas []*replica) {
 	for range count {
-		listener := kit.Must(net.Listen("tcp", "127.0.0.1:0"))
-		r := &replica{node: node, port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), proxies: map[*side]*kit.Proxy{home: kit.NewProxy(home.Cluster), remote: kit.NewProxy(remote.Cluster)}}
-		Expect(listener.Close()).To(Succeed())
+		r := &replica{node: node, port: freePort(), proxies: map[*side]*kit.Proxy{home: kit.NewProxy(home.Cluster), remote: kit.NewProxy(remote.Cluster)}}
 		r.intercept(home, nil)
 		background(r.supervise)
 		replicas = append(replicas, r)

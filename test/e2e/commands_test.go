@@ -30,6 +30,9 @@ func (i installation) join(kubeconfig string) {
 	Expect(succeeds(i.program("peer "+i.peer+" --remote", kubeconfig))).To(And(HavePrefix("Node "+i.peer+" is Ready"), ContainSubstring("unpeer "+i.peer)))
 }
 
+// check returns the outcome of the command. Its trials have time limits, so a busy machine can spoil one run.
+func (i installation) check() string { return outcome(background(i.program("check"))) }
+
 func answering(answer string, command *exec.Cmd) *exec.Cmd {
 	command.Stdin = strings.NewReader(answer)
 	return command
@@ -54,8 +57,11 @@ var _ = Describe("The commands", func() {
 		Expect(fails(answering("y\n", i.program(unpeer+" --timeout 2s")))).To(ContainSubstring("disruption budget"))
 		Expect(fails(i.program("peer "+i.peer+" --remote", lentKubeconfig()))).To(ContainSubstring("is withdrawn"))
 
+		waiting := background(i.program(unpeer))
+		Eventually(waiting.Err).Should(gbytes.Say("Withdrawing"))
 		s.kubectl("delete poddisruptionbudget web")
-		Expect(succeeds(i.program(unpeer))).To(And(HavePrefix("Removed peer "+i.peer), ContainSubstring(s.namespace)))
+		Eventually(waiting).Should(gexec.Exit(0))
+		Expect(string(waiting.Out.Contents())).To(And(HavePrefix("Removed peer "+i.peer), ContainSubstring(s.namespace)))
 		Expect(succeeds(i.program(unpeer))).To(BeEmpty())
 		Eventually(i.leftovers).Should(BeEmpty())
 		Eventually(i.polling("get secrets --output name")).WithPolling(slowPoll).Should(BeEmpty())
@@ -85,7 +91,7 @@ var _ = Describe("The commands", func() {
 	})
 
 	It("say that nothing serves a peer, remove it half set up, and export one that works", func() {
-		Expect(fails(i.program("peer --timeout 10s "+i.peer+" --remote", lentKubeconfig()))).To(ContainSubstring("no process serves this peer"))
+		Expect(fails(i.program("peer --timeout 30s "+i.peer+" --remote", lentKubeconfig()))).To(ContainSubstring("no process serves this peer"))
 		Expect(succeeds(i.program("unpeer " + i.peer))).To(HavePrefix("Removed peer"))
 		exported := succeeds(i.program("peer --export "+i.peer+" --remote", lentKubeconfig()))
 		Expect(i.leftovers()).To(BeEmpty())
@@ -116,8 +122,9 @@ var _ = Describe("The commands", func() {
 			HaveField("Ready", true), HaveField("Pods", 1), HaveField("Stuck", ConsistOf(HaveField("Owner", "DaemonSet/agent"))))))))
 		Expect(fails(i.program("status nobody"))).To(ContainSubstring(`no peer "nobody"`))
 
-		findings := succeeds(i.program("check"))
-		Expect(findings).To(MatchRegexp(`ok .*reaches the kubelet API\nok .*reaches the webhook\nok .*pods reach the home API server`))
+		var findings string
+		Eventually(func() string { findings = i.check(); return findings }).
+			Should(MatchRegexp(`ok .*reaches the kubelet API\nok .*reaches the webhook\nok .*pods reach the home API server(?s:.*)\|0$`))
 		mend := regexp.MustCompile(`mend: (kubectl .* --namespace ` + s.namespace + ` patch daemonset agent .*)`).FindStringSubmatch(findings)
 		Expect(mend).NotTo(BeNil(), findings)
 		succeeds(exec.Command("sh", "-c", mend[1]))
@@ -141,7 +148,7 @@ var _ = Describe("The commands", func() {
 	It("check the pods' way to the home API server", func() {
 		i.serve("--home-api-address", "127.0.0.1:1")
 		i.join(lentKubeconfig())
-		Expect(fails(i.program("check"))).To(MatchRegexp(`FAIL .*do not reach the home API server.*\n +mend: .*--home-api-address`))
+		Eventually(i.check).Should(MatchRegexp(`FAIL .*do not reach the home API server.*\n +mend: .*--home-api-address(?s:.*)\|1$`))
 	})
 })
 

@@ -5,6 +5,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 )
 
 var _ = DescribeTableSubtree("A pod that refers to", func(kind, creation, volume, field string) {
@@ -41,19 +42,22 @@ var _ = DescribeTableSubtree("A pod that refers to", func(kind, creation, volume
 		s.kubectl("delete " + kind + " data")
 		return strings.Join([]string{before, during, s.next("p", read, during)}, " ")
 	})
-	Same("waits for a late one, and says so", kind+` "data" not found`+"\nlate", func(s scope) string {
+	Same("waits for a late one, and says so", "late", func(s scope) string {
 		s.submit("p", keyEnv(""))
-		why := s.await("p", "main:CreateContainerConfigError").Status.ContainerStatuses[0].State.Waiting.Message
+		// A kubelet's first complaint may be that its own cache is not filled.
+		Eventually(s.get).WithArguments("p").Should(HaveField("Status.ContainerStatuses", ConsistOf(
+			HaveField("State.Waiting", Equal(&corev1.ContainerStateWaiting{Reason: "CreateContainerConfigError", Message: kind + ` "data" not found`})))))
 		put(s, "late")
-		return lines(why, s.next("p", "echo $K", ""))
+		return s.next("p", "echo $K", "")
 	})
-	// Not a comparison: a kubelet goes on serving the old one until it has cleaned up after the first pod.
+	// A kubelet serves the old one until it has cleaned up after the first pod. Only deleting a running pod waits for that.
 	It("gets an immutable one that was created again", func() {
 		s := on(virtualNode)
 		for _, value := range []string{"one", "two"} {
 			put(s, value)
 			s.kubectl("patch "+kind+" data --patch", "immutable: true")
-			Expect(s.run(value, "cat /v/k", mounted)).To(Equal(value))
+			s.start(value, mounted)
+			Expect(s.next(value, "cat /v/k", "")).To(Equal(value))
 			s.kubectl("delete pod/" + value + " " + kind + "/data")
 		}
 	})

@@ -12,8 +12,6 @@ import (
 )
 
 var _ = Describe("kubectl describe pod", func() {
-	blanket := spec(`tolerations: [{key: "", operator: Exists}]`)
-
 	DescribeTable("shows a kubelet's warning", Label("differential"), func(reason, warning string, changes ...change) {
 		compare("Warning "+reason, func(s scope) string {
 			s.submit("p", changes...)
@@ -54,7 +52,7 @@ var _ = Describe("kubectl describe pod", func() {
 		s := on(virtualNode)
 		s.start("first")
 		s.there().kubectl("create quota lender --hard pods=1")
-		s.there().kubectl("wait quota/lender --for jsonpath={.status.used.pods}=1 --timeout 2m")
+		Eventually(func() error { _, err := s.there().rehearse(); return err }).Should(MatchError(ContainSubstring("exceeded quota")))
 		s.submit("p", kit.Once, script("true"))
 		s.describes("pod p", "exceeded quota: lender")
 		s.there().kubectl("delete quota lender")
@@ -63,9 +61,9 @@ var _ = Describe("kubectl describe pod", func() {
 
 	It("shows why the remote cannot schedule the pod, which can still be deleted", func() {
 		s := on(virtualNode)
-		s.submit("p", bound, spec("nodeSelector: {kubernetes.io/arch: abacus}"))
+		s.submit("p", bound, spec("nodeSelector: {kubernetes.io/arch: abacus}, terminationGracePeriodSeconds: 3600"))
 		s.describes("pod p", "in the remote cluster", "didn't match Pod's node affinity/selector")
-		s.kubectl("delete pod p --timeout 20s")
+		s.kubectl("delete pod p --timeout 2m")
 		Expect(s.there().list("")).To(BeEmpty())
 	})
 

@@ -110,6 +110,7 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 		}
 		for _, name := range []string{"$own", "$own-bare"} {
 			for _, line := range []string{namespaceBut("$own-2", name), strings.Replace(binding, " b ", " peerlet ", 1) + " --namespace " + name} {
+				Eventually(b.attempt).WithArguments(expand(line)).Should(Succeed())
 				Expect(b.attempt(expand(strings.Replace(line, dry, "", 1)))).To(Succeed())
 			}
 		}
@@ -119,7 +120,7 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 
 	DescribeTable("denies", func(denied, why, allowed string) {
 		Expect(b.attempt(expand(denied))).To(MatchError(MatchRegexp("(forbidden|Forbidden|denied request).*" + why)))
-		Expect(b.attempt(expand(allowed))).To(Succeed())
+		Eventually(b.attempt).WithArguments(expand(allowed)).Should(Succeed())
 	},
 		Entry("the lender's Secrets", "get secrets --namespace $lenders", "cannot list", "get secrets"),
 		Entry("another home's Secrets", "get secrets --namespace $others", "cannot list", "get secrets"),
@@ -192,8 +193,8 @@ var _ = Describe("A grant of namespaces of the home's own", Ordered, ContinueOnF
 		succeeds(asLender("grant --quota pods=5 --pod-security restricted --read-nodes --home-id " + b.id))
 		Expect(remote.in(b.id).kubectl("get ingresses --output name --ignore-not-found")).To(BeEmpty())
 		Eventually(b.attempt).WithArguments("get nodes").Should(Succeed())
-		Expect(b.attempt(expand(summary))).To(MatchError(ContainSubstring("cannot impersonate")))
-		Expect(b.attempt(plainPod)).To(MatchError(ContainSubstring(`violates PodSecurity "restricted`)))
+		Eventually(b.attempt).WithArguments(expand(summary)).Should(MatchError(ContainSubstring("cannot impersonate")))
+		Eventually(b.attempt).WithArguments(plainPod).Should(MatchError(ContainSubstring(`violates PodSecurity "restricted`)))
 		for _, name := range []string{b.id, b.id + "-bare"} {
 			Expect(remote.in(name).kubectl("get quota peerlet --output jsonpath={.spec.hard}")).To(Equal(`{"pods":"5"}`))
 		}
@@ -226,7 +227,7 @@ var _ = Describe("A grant of listed namespaces", func() {
 		Expect(b.attempt("delete namespace " + b.id)).To(MatchError(ContainSubstring("cannot delete")))
 		Expect(fails(asLender("grant --namespaces default --home-id " + b.id))).To(ContainSubstring("namespace default exists"))
 
-		Expect(b.in(b.id + "-2").attempt("get secrets")).To(Succeed())
+		Eventually(b.in(b.id + "-2").attempt).WithArguments("get secrets").Should(Succeed())
 		b.grant("--namespaces " + b.id)
 		Eventually(b.in(b.id + "-2").attempt).WithArguments("get secrets").Should(MatchError(ContainSubstring("cannot list")))
 		Eventually(b.attempt).WithArguments(plainPod).Should(Succeed())
@@ -238,7 +239,7 @@ var _ = Describe("Under a grant with a quota", Serial, func() {
 	BeforeEach(func() { DeferCleanup(toHome, suiteTerms) })
 	holdsOnePod := func(s scope) {
 		GinkgoHelper()
-		Expect(kit.Must(getNode(s.node)).Status.Allocatable.Pods().Value()).To(BeEquivalentTo(1))
+		peering{node: s.node}.awaitAllocatable(corev1.ResourcePods, "1")
 		s.start("one")
 		s.submit("two", bound)
 		s.describes("pod two", "exceeded quota")

@@ -39,7 +39,7 @@ var _ = Describe("The Helm chart", func() {
 		Expect(succeeds(i.program("peer "+i.peer+" --remote", lentKubeconfig()))).To(HavePrefix("Node " + i.peer + " is Ready"))
 		s := on(i.peer)
 		s.start("p", script("echo hello; "+idle))
-		Expect(s.log("p", "main")).To(Equal("hello"))
+		Expect(s.awaitLog("p", "hello")).To(Equal("hello"))
 		Expect(s.sh("p", "hostname")).To(Equal("p"))
 		there := remote.in(s.namespace)
 		before := there.containers()
@@ -63,10 +63,10 @@ var _ = Describe("The Helm chart", func() {
 		Expect(i.list("")).To(HaveEach(HaveField("Status.ContainerStatuses", HaveEach(HaveField("RestartCount", BeZero())))))
 
 		succeeds(i.helm("uninstall peerlet --wait"))
-		Expect(i.leftovers()).To(BeEmpty())
-		Expect(declared.leftovers()).To(BeEmpty())
 		Expect(there.list("")).To(BeEmpty())
-		Expect(home.kubectl("get clusterroles,clusterrolebindings,roles,rolebindings --all-namespaces --no-headers")).NotTo(ContainSubstring(i.namespace))
+		Eventually(i.leftovers).Should(BeEmpty())
+		Eventually(declared.leftovers).Should(BeEmpty())
+		Eventually(home.polling("get clusterroles,clusterrolebindings,roles,rolebindings --all-namespaces --no-headers")).ShouldNot(ContainSubstring(i.namespace))
 	})
 
 	DescribeTable("refuses a mistaken value", func(value, named string) {

@@ -72,7 +72,7 @@ var _ = Describe("A pod's identity", func() {
 		s := on(virtualNode)
 		s.start("p")
 		const ca = "get configmap kube-root-ca.crt --output jsonpath={.data}"
-		Expect(s.there().kubectl(ca)).To(Equal(remote.kubectl(ca)))
+		Eventually(s.there().polling(ca)).Should(Equal(remote.kubectl(ca)))
 		secrets := s.there().polling("get secrets --output name")
 		Expect(secrets()).NotTo(BeEmpty())
 		s.kubectl("delete pod p")

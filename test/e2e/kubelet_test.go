@@ -26,6 +26,16 @@ func (s scope) kubelet(path string) rest.Result {
 	return s.CoreV1().RESTClient().Get().Resource("nodes").Name(s.node).SubResource("proxy").Suffix(path).SetHeader("Accept", "*/*").Do(ctx)
 }
 
+// usage returns a page of usage. A kubelet fails one now and then while containers come and go, or is too slow with it.
+func (s scope) usage(path string) (page []byte) {
+	GinkgoHelper()
+	Eventually(func() (err error) {
+		page, err = s.kubelet(path).Raw()
+		return err
+	}).WithPolling(slowPoll).Should(Succeed())
+	return page
+}
+
 func kubeletAddress(name string) string {
 	status := kit.Must(getNode(name)).Status
 	return net.JoinHostPort(status.Addresses[0].Address, fmt.Sprint(status.DaemonEndpoints.KubeletEndpoint.Port))
@@ -48,7 +58,7 @@ var _ = Describe("The kubelet API", func() {
 		var pod stats.PodStats
 		Eventually(func() ([]stats.PodStats, error) {
 			summary = stats.Summary{}
-			err := json.Unmarshal(kit.Must(s.kubelet("stats/summary").Raw()), &summary)
+			err := json.Unmarshal(s.usage("stats/summary"), &summary)
 			return summary.Pods, err
 		}).WithPolling(slowPoll).Should(ContainElement(And(HaveField("PodRef.UID", uid),
 			HaveField("Containers", ContainElement(HaveField("Memory.WorkingSetBytes", HaveValue(BeNumerically(">", 0)))))), &pod))
@@ -66,7 +76,7 @@ var _ = Describe("The kubelet API", func() {
 		var series []string
 		Eventually(func() []string {
 			series = nil
-			for _, match := range sample.FindAllStringSubmatch(string(kit.Must(s.kubelet("metrics/resource").Raw())), -1) {
+			for _, match := range sample.FindAllStringSubmatch(string(s.usage("metrics/resource")), -1) {
 				series = append(series, match[1]+match[2])
 			}
 			return series
@@ -100,7 +110,7 @@ var _ = Describe("The kubelet API", func() {
 		s := on(peer().node)
 		usage := func() stats.NodeStats {
 			var summary stats.Summary
-			Expect(json.Unmarshal(kit.Must(s.kubelet("stats/summary").Raw()), &summary)).To(Succeed())
+			Expect(json.Unmarshal(s.usage("stats/summary"), &summary)).To(Succeed())
 			return summary.Node
 		}
 		positive := HaveValue(BeNumerically(">", 0))

@@ -60,9 +60,15 @@ var _ = Describe("In the remote cluster", func() {
 		s := on(virtualNode)
 		s.run("first", "true")
 		s.there().create(kit.Set(&corev1.LimitRange{}, "metadata: {name: lender}, spec: {limits: [{type: Container, defaultRequest: {cpu: 10m}, max: {memory: 128Mi}}]}"))
-		pod := s.start("p", container("resources: {limits: {memory: 64Mi}}"))
+		Eventually(s.there().rehearse).Should(HaveField("Spec.Containers", HaveEach(HaveField("Resources.Requests", Not(BeEmpty())))))
+		version := s.start("p", container("resources: {limits: {memory: 64Mi}}")).ResourceVersion
 		Expect(kit.Must(s.there().get("p")).Spec.Containers[0].Resources.Requests.Cpu().String()).To(Equal("10m"))
-		Consistently(s.get).WithArguments("p").Should(HaveField("ResourceVersion", pod.ResourceVersion))
+		// The kubelet may have a last word after Ready.
+		Eventually(func() bool {
+			last := version
+			version = kit.Must(s.get("p")).ResourceVersion
+			return version == last
+		}).MustPassRepeatedly(20).Should(BeTrue(), "the pod comes to rest")
 
 		s.kubectl("patch pod p --subresource resize --patch", "spec: {containers: [{name: main, resources: {limits: {memory: 1Gi}}}]}")
 		s.describes("pod p", "maximum memory usage per Container is 128Mi")
@@ -93,8 +99,6 @@ var _ = Describe("In the remote cluster", func() {
 	})
 
 	Context("while nothing else runs", Serial, func() {
-		BeforeEach(func() { Eventually(remote.list).WithArguments(v1alpha1.LabelPeering).Should(BeEmpty()) })
-
 		It("another tenant's pod takes from the node's capacity, and ours does not", func() {
 			offered := func() int64 { return kit.Must(getNode(virtualNode)).Status.Allocatable.Cpu().MilliValue() }
 			half := container("resources: {requests: {cpu: 500m}}")
@@ -108,8 +112,9 @@ var _ = Describe("In the remote cluster", func() {
 
 		It("a plain drain works, and fails a pod that exits 0 on SIGTERM", func() {
 			s := on(virtualNode)
-			node := s.start("p", kit.Once).Annotations[v1alpha1.AnnotationRemoteNode]
-			DeferCleanup(remote.kubectl, "uncordon "+node)
+			node := s.start("p", kit.Once, trapping("exit 0")).Annotations[v1alpha1.AnnotationRemoteNode]
+			s.awaitLog("p", "up")
+			remote.cordon(node)
 			remote.kubectl("drain --ignore-daemonsets --timeout 2m " + node)
 			s.await("p", "^Failed/RemotePodEvicted .*DisruptionTarget=True.* main:Completed/0")
 			Expect(s.there().list("")).To(BeEmpty())

@@ -30,9 +30,7 @@ func guarded(node string) scope {
 
 func (s scope) keepsOnePod() {
 	GinkgoHelper()
-	one := ConsistOf(HaveField("DeletionTimestamp", BeNil()))
-	Eventually(s.list).WithArguments("").Should(one)
-	Consistently(s.list).WithArguments("").Should(one)
+	settles(func() []corev1.Pod { return s.list("") }, ConsistOf(HaveField("DeletionTimestamp", BeNil())))
 }
 
 // containers lists the remote containers that have started.
@@ -50,8 +48,9 @@ func (s scope) containers() (ids []string) {
 var _ = Describe("The virtual node", func() {
 	It("is Ready from two kubeconfigs, tainted, and has room", func() {
 		peering{node: virtualNode}.awaitCondition(corev1.NodeReady, "True RemoteReady")
+		Eventually(getNode).WithArguments(virtualNode).Should(HaveField("Spec.Taints",
+			ConsistOf(corev1.Taint{Key: v1alpha1.TaintKey, Value: v1alpha1.TaintValue, Effect: corev1.TaintEffectNoSchedule})))
 		node := kit.Must(getNode(virtualNode))
-		Expect(node.Spec.Taints).To(ConsistOf(corev1.Taint{Key: v1alpha1.TaintKey, Value: v1alpha1.TaintValue, Effect: corev1.TaintEffectNoSchedule}))
 		Expect(node.Status.Allocatable.Memory().Sign()).To(Equal(1))
 		Expect(node.Labels).To(HaveKeyWithValue(corev1.LabelOSStable, "linux"))
 	})

@@ -16,10 +16,16 @@ import (
 	"peerlet.dev/peerlet/test/kit"
 )
 
-func freePort() string {
-	listener := kit.Must(net.Listen("tcp", "127.0.0.1:0"))
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+// freePort returns one from the first on. That must lie below those that the kernel hands to other specs' programs.
+func freePort(first int) string {
+	for port := first; port < first+100; port++ {
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			Expect(listener.Close()).To(Succeed())
+			return strconv.Itoa(port)
+		}
+	}
+	Fail(fmt.Sprint("no port is free near ", first))
+	return ""
 }
 
 // page returns the status code and body of a page on loopback.
@@ -32,7 +38,7 @@ func page(port, path string) string {
 
 var _ = Describe("The process", func() {
 	It("serves health, metrics and profiles, and is quiet while all is well", func() {
-		port, profiles, proxy := freePort(), freePort(), kit.NewProxy(kit.Connect(ctx, lentKubeconfig()))
+		port, profiles, proxy := freePort(19000), freePort(19100), kit.NewProxy(kit.Connect(ctx, lentKubeconfig()))
 		p := peer("--metrics-address", "127.0.0.1:"+port, "--pprof-port", profiles, "--remote", proxy.Kubeconfig)
 		metric := func(name string) (sum float64) {
 			for _, match := range regexp.MustCompile(`(?m)^peerlet_`+name+`\S* (\S+)$`).FindAllStringSubmatch(page(port, "/metrics"), -1) {

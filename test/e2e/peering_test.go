@@ -57,10 +57,11 @@ func (p peering) printed(pattern string) string {
 	return string(regexp.MustCompile(pattern).FindSubmatch(p.Out.Contents())[1])
 }
 
-// offer changes the offer's spec by a merge patch in YAML.
+// offer changes the offer's spec by a merge patch in YAML, and waits until the program has seen that.
 func (p peering) offer(spec string) {
 	GinkgoHelper()
 	home.in("peerlet-system").kubectl("patch resourceoffer "+p.node+" --type merge --patch", "spec: {"+spec+"}")
+	home.in("peerlet-system").kubectl("wait resourceoffer/" + p.node + " --for condition=" + v1alpha1.OfferReady + " --timeout 2m")
 }
 
 func getNode(name string) (*corev1.Node, error) {

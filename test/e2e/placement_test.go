@@ -11,14 +11,12 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	resourcehelpers "k8s.io/component-helpers/resource"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/test/kit"
 )
-
-var rehearsal = metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 
 func inRepository(path string) string { return filepath.Join(filepath.Dir(kit.Binary()), "..", path) }
 
@@ -29,44 +27,15 @@ func (s scope) apply(example string) {
 }
 
 // closeSharedPeer is for a Serial spec whose pods name no node, and must go to a peer of its own.
-func closeSharedPeer() {
-	home.kubectl("cordon " + virtualNode)
-	DeferCleanup(home.kubectl, "uncordon "+virtualNode)
-}
-
-// workers returns the cluster's real nodes that take pods.
-func (s scope) workers() (nodes []corev1.Node) {
-	for _, node := range kit.Must(s.CoreV1().Nodes().List(ctx, metav1.ListOptions{})).Items {
-		if len(node.Spec.Taints) == 0 {
-			nodes = append(nodes, node)
-		}
-	}
-	return nodes
-}
+func closeSharedPeer() { home.cordon(virtualNode) }
 
 func milliCPUs(amount int64) change {
 	return container(fmt.Sprintf("resources: {requests: {cpu: %dm}}", amount))
 }
 
-// crowd runs a tenant that leaves each worker so many thousandths of a CPU, and returns its namespace.
-func (s scope) crowd(free int64) scope {
-	tenant := s.newNamespace(metav1.ObjectMeta{GenerateName: "crowd-"})
-	for _, node := range s.workers() {
-		room := node.Status.Allocatable.Cpu().MilliValue()
-		for _, pod := range s.in("").list("") {
-			if pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning {
-				room -= new(resourcehelpers.PodRequests(&pod, resourcehelpers.PodResourcesOptions{})[corev1.ResourceCPU]).MilliValue()
-			}
-		}
-		tenant.node = node.Name
-		tenant.start(node.Name, milliCPUs(room-free))
-	}
-	return tenant
-}
-
 func (p peering) awaitAllocatable(name corev1.ResourceName, amount string) {
 	GinkgoHelper()
-	Eventually(getNode).WithArguments(p.node).Should(WithTransform(func(node *corev1.Node) string { return new(node.Status.Allocatable[name]).String() }, Equal(amount)))
+	Eventually(offered).WithArguments(p.node).Should(HaveKeyWithValue(name, new(resource.MustParse(amount)).String()))
 }
 
 // states counts a namespace's pods by "PHASE[/REASON] [NODE]".
@@ -91,7 +60,7 @@ var _ = Describe("Placement", func() {
 		s := on(p.node)
 		s.submit("p", kit.Once, script("true"), container("resources: {limits: {"+gpu+": 1}}"))
 		s.describes("pod p", "Insufficient "+gpu)
-		Consistently(s.states).Should(Equal(map[string]int{"Pending " + p.node: 1}))
+		settles(s.states, Equal(map[string]int{"Pending " + p.node: 1}))
 		install := func(count string) {
 			remote.kubectl("patch node "+remote.workers()[0].Name+" --subresource status --type merge --patch",
 				fmt.Sprintf("status: {capacity: {%s: %s}, allocatable: {%[1]s: %[2]s}}", gpu, count))
@@ -119,7 +88,7 @@ var _ = Describe("Placement", func() {
 		DeferCleanup(remote.kubectl, "delete validatingwebhookconfiguration "+s.namespace)
 		gated := meta("labels: {gate: " + s.namespace + "}")
 		Eventually(func() error {
-			_, err := remote.in("default").pods().Create(ctx, kit.Pod("", "trial", "", gated), rehearsal)
+			_, err := remote.in("default").rehearse(gated)
 			return err
 		}).Should(MatchError(ContainSubstring("gate.example.com")))
 		s.submit("p", gated)
@@ -127,12 +96,17 @@ var _ = Describe("Placement", func() {
 	})
 
 	It("keeps home what tolerates everything, and status names a DaemonSet that waits", func() {
-		s, blanket := on(virtualNode), spec(`tolerations: [{key: "", operator: Exists}]`)
+		s := on(virtualNode)
 		selector, template := s.workload("agent", blanket)
 		s.create(&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: "agent"}, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: template}})
-		s.submit("p", blanket)
+		var placed *corev1.Pod
+		Eventually(func() (_ *corev1.Pod, err error) {
+			placed, err = s.rehearse(blanket, spec("nodeSelector: {kubernetes.io/hostname: "+s.node+"}"))
+			return placed, err
+		}).Should(isPlaced)
+		s.create(placed)
 		Eventually(func() string { return succeeds(program("status "+virtualNode+" --home", home.Kubeconfig)) }).WithPolling(slowPoll).Should(MatchRegexp(s.namespace + ".*DaemonSet/agent"))
-		Consistently(s.states).Should(Equal(map[string]int{"Pending " + virtualNode: 1, "Pending": 1}))
+		settles(s.states, Equal(map[string]int{"Pending " + virtualNode: 1, "Pending": 1}))
 		Expect(remote.list(v1alpha1.LabelHomeNamespace + "=" + s.namespace)).To(BeEmpty())
 	})
 
@@ -171,7 +145,7 @@ var _ = Describe("Placement", func() {
 			s.start("small", milliCPUs(300))
 			s.job("backoffLimit: 0", script("true"), milliCPUs(600), bound)
 			Eventually(s.there().list).WithArguments("app=work").Should(HaveLen(1))
-			Consistently(s.states).Should(Equal(map[string]int{"Failed/HandedBack " + p.node: 1, "Pending": 1, "Running " + p.node: 1, "Pending " + p.node: 1}))
+			settles(s.states, Equal(map[string]int{"Failed/HandedBack " + p.node: 1, "Pending": 1, "Running " + p.node: 1, "Pending " + p.node: 1}))
 
 			tenant.kubectl("delete pods --all")
 			s.kubectl("wait job/work --for condition=Complete --timeout 2m")

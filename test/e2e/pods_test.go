@@ -29,8 +29,6 @@ const (
 	idle = "trap 'exit 0' TERM; sleep 3600 & wait"
 	// serve answers HTTP on port 8080 with the pod's hostname.
 	serve = "hostname >/tmp/index.html; httpd -p 8080 -h /tmp; " + idle
-	// endSoon tells a script to end, but not before the exec that says so has returned.
-	endSoon = "(sleep 2; touch /tmp/end) >/dev/null 2>&1 &"
 	// slowPoll is for waits that start a process each time.
 	slowPoll = 1500 * time.Millisecond
 )
@@ -69,6 +67,17 @@ func initContainer(name, text, fields string) change {
 func secondContainer(text string) change {
 	return func(p *corev1.Pod) { p.Spec.Containers = append(p.Spec.Containers, sibling(p, "second", text, "")) }
 }
+
+// trapping runs a script that says "up" once its handler of SIGTERM is in place.
+func trapping(handler string) change {
+	return script("trap '" + handler + "' TERM; echo up; while :; do sleep 3600 & wait; done")
+}
+
+var (
+	blanket = spec(`tolerations: [{key: "", operator: Exists}]`)
+	// isPlaced matches a pod that the webhook has changed. The API server lets a pod pass as it is if that is slow.
+	isPlaced = HaveField("Spec.Affinity", Not(BeNil()))
+)
 
 // bound passes the home scheduler by.
 func bound(p *corev1.Pod) { p.Spec.NodeName = p.Spec.NodeSelector[corev1.LabelHostname] }
@@ -118,6 +127,11 @@ func (s scope) submit(name string, changes ...change) {
 	Expect(s.pods().Create(ctx, s.pod(name, changes...), metav1.CreateOptions{})).Error().NotTo(HaveOccurred())
 }
 
+// rehearse shows what admission makes of a pod. That goes by caches, so it may not know yet of what a spec has just made.
+func (s scope) rehearse(changes ...change) (*corev1.Pod, error) {
+	return s.pods().Create(ctx, kit.Pod(s.namespace, "p", "", append([]change{spec("tolerations: null")}, changes...)...), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+}
+
 // start returns a new pod once it is Ready.
 func (s scope) start(name string, changes ...change) *corev1.Pod {
 	GinkgoHelper()
@@ -137,6 +151,18 @@ func (s scope) run(name, text string, changes ...change) string {
 
 func (s scope) log(name, container string) string {
 	return strings.TrimSpace(string(kit.Must(s.pods().GetLogs(name, &corev1.PodLogOptions{Container: container}).DoRaw(ctx))))
+}
+
+// awaitLog returns the main container's log once it ends so. A container is Ready before its script has done anything.
+func (s scope) awaitLog(name, ending string) string {
+	GinkgoHelper()
+	var log string
+	Eventually(func() (string, error) {
+		raw, err := s.pods().GetLogs(name, &corev1.PodLogOptions{Container: "main"}).DoRaw(ctx)
+		log = strings.TrimSpace(string(raw))
+		return log, err
+	}).Should(HaveSuffix(ending), "pod %s/%s", s.namespace, name)
+	return log
 }
 
 // await returns the pod once its summary matches the pattern.
@@ -194,13 +220,19 @@ func (s scope) sh(name, text string) (string, error) {
 	return strings.TrimSpace(stdout.String()), nil
 }
 
-// next returns a script's output once it succeeds with any but the old one.
+// end lets a script finish that waits for /tmp/end. The exec may die with the container, so only that end tells.
+func (s scope) end(name string) {
+	_, err := s.sh(name, "touch /tmp/end")
+	GinkgoWriter.Println("Told to end:", name, err)
+}
+
+// next returns a script's output once it succeeds and prints any but the old one.
 func (s scope) next(name, text, old string) (out string) {
 	GinkgoHelper()
 	Eventually(func() (_ string, err error) {
 		out, err = s.sh(name, text)
 		return out, err
-	}).WithPolling(slowPoll).ShouldNot(Equal(old), "%s in %s/%s", text, s.namespace, name)
+	}).WithPolling(slowPoll).ShouldNot(BeElementOf(old, ""), "%s in %s/%s", text, s.namespace, name)
 	return out
 }
 

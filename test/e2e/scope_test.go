@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gexec"
+	"github.com/onsi/gomega/types"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -64,8 +65,11 @@ func (s scope) takeName() scope {
 // there returns the remote namespace of this one, which must have had an offloaded pod.
 func (s scope) there() scope {
 	GinkgoHelper()
-	names := kit.Must(home.API().Offers.Get(ctx, s.node, metav1.GetOptions{})).Status.Namespaces
-	Expect(names).To(HaveKey(s.namespace))
+	var names map[string]string
+	Eventually(func() map[string]string {
+		names = kit.Must(home.API().Offers.Get(ctx, s.node, metav1.GetOptions{})).Status.Namespaces
+		return names
+	}).Should(HaveKey(s.namespace))
 	return remote.in(names[s.namespace])
 }
 
@@ -98,6 +102,13 @@ func (s scope) feed(stdin, line string, more ...string) string {
 // polling returns a kubectl command for Eventually.
 func (s scope) polling(line string, more ...string) func() (string, error) {
 	return func() (string, error) { return s.try(line, more...) }
+}
+
+// settles waits for a state, and expects it to last.
+func settles[T any](get func() T, matcher types.GomegaMatcher) {
+	GinkgoHelper()
+	Eventually(get).Should(matcher)
+	Consistently(get).Should(matcher)
 }
 
 // background starts a command, and kills it when the spec ends.

@@ -92,7 +92,7 @@ var _ = Describe("A Service", func() {
 		s.expose("balancer", "type: LoadBalancer")
 		s.start("p")
 		types := s.there().polling("get services port balancer --ignore-not-found --output", "jsonpath={.items[*].spec.type} {.items[*].spec.ports[0].nodePort}")
-		Expect(types()).To(Equal("ClusterIP ClusterIP"))
+		Eventually(types).Should(Equal("ClusterIP ClusterIP"))
 		s.kubectl("annotate service port " + v1alpha1.AnnotationExpose + "=true")
 		Eventually(types).Should(MatchRegexp(`^NodePort ClusterIP \d+$`))
 		s.kubectl("annotate service port " + v1alpha1.AnnotationExpose + "-")

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -45,8 +46,10 @@ var _ = Describe("A container", func() {
 		initContainer("sidecar", serve, "restartPolicy: Always, startupProbe: {tcpSocket: {port: 8080}, periodSeconds: 1, failureThreshold: 60}"))
 	Prints("shares a process namespace", "until pidof httpd >/dev/null; do sleep 0.2; done; echo seen", "seen",
 		spec("shareProcessNamespace: true"), initContainer("sidecar", serve, "restartPolicy: Always"))
-	Prints("has its post-start hook run", "until [ -s /tmp/f ]; do sleep 0.2; done; cat /tmp/f; sleep 2", "hook",
-		container(`lifecycle: {postStart: {exec: {command: [sh, -c, "echo hook >/tmp/f"]}}}`))
+	Same("has its post-start hook run", "hook", func(s scope) string {
+		s.start("p", container(`lifecycle: {postStart: {exec: {command: [sh, -c, "echo hook >/tmp/f"]}}}`))
+		return s.next("p", "cat /tmp/f", "")
+	})
 	Prints("gets a volume in memory", "df -k /v | awk 'NR == 2 {print $1, $2}'", "tmpfs 8192", mount("emptyDir: {medium: Memory, sizeLimit: 8Mi}"))
 	Prints("mounts a subpath by its pod's identity", "echo x >/sub/f; cd /v; ls */f", "NS/f", fieldEnv("metadata.namespace"), mount("emptyDir: {}"),
 		container(`volumeMounts: [{name: v, mountPath: /v}, {name: v, mountPath: /sub, subPathExpr: "$(F0)"}]`))
@@ -77,6 +80,7 @@ var _ = Describe("A container", func() {
 	Same("runs with scheduling fields that only home understands", "ran", func(s scope) string {
 		home.kubectl("create priorityclass " + s.namespace + " --value 10 --preemption-policy Never")
 		DeferCleanup(home.kubectl, "delete priorityclass "+s.namespace)
+		Eventually(s.rehearse).WithArguments(spec("priorityClassName: " + s.namespace)).ShouldNot(BeNil())
 		return s.run("p", "echo ran", spec("priorityClassName: "+s.namespace+`,
 			affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [`+s.node+`]}]}]}}}`))
 	})

@@ -63,36 +63,36 @@ var _ = Describe("A pod's status", func() {
 })
 
 var _ = Describe("Deleting a pod", func() {
-	const stubborn = "trap 'echo TERM' TERM; echo up; while :; do sleep 3600 & wait; done"
 	remove := func(s scope, seconds int64) {
+		s.awaitLog("p", "up")
 		Expect(s.pods().Delete(ctx, "p", metav1.DeleteOptions{GracePeriodSeconds: &seconds})).To(Succeed())
 	}
 
 	Same("runs the pre-stop hook, then signals, and waits for the container", "up\nhook\nTERM", func(s scope) string {
-		s.start("p", script("trap 'echo TERM; until [ -e /tmp/end ]; do sleep 1; done; exit' TERM; echo up; sleep 3600 & wait"),
+		s.start("p", trapping("echo TERM; until [ -e /tmp/end ]; do sleep 1; done; exit"),
 			container(`lifecycle: {preStop: {exec: {command: [sh, -c, "echo hook >/proc/1/fd/1"]}}}`))
-		remove(s, 100)
-		Eventually(s.log).WithArguments("p", "main").Should(HaveSuffix("TERM"))
-		log := s.log("p", "main")
-		kit.Must(s.sh("p", endSoon))
+		remove(s, 3600)
+		log := s.awaitLog("p", "TERM")
+		s.end("p")
 		s.awaitGone("p")
 		return log
 	})
 	Same("waits for the request's grace period, not the spec's", "true", func(s scope) string {
-		s.start("p", script(stubborn), spec("terminationGracePeriodSeconds: 1"))
+		s.start("p", trapping("echo TERM"), spec("terminationGracePeriodSeconds: 1"))
+		s.awaitLog("p", "up")
 		asked := time.Now()
 		remove(s, 10)
 		s.awaitGone("p")
 		return fmt.Sprint(time.Since(asked) > 9*time.Second)
 	})
 	Same("leaves the exit code for a finalizer to read", "Failed"+over+"main:Error/5", func(s scope) string {
-		s.start("p", script("trap 'exit 5' TERM; sleep 3600 & wait"), meta("finalizers: [peerlet.test/hold]"))
+		s.start("p", trapping("exit 5"), meta("finalizers: [peerlet.test/hold]"))
 		DeferCleanup(s.kubectl, "patch pod p --patch", "metadata: {finalizers: null}")
-		remove(s, 30)
+		remove(s, 3600)
 		return summary(s.await("p", "^Failed.*Containers=False"))
 	})
 	Same("by force lets a namesake start afresh", "new", func(s scope) string {
-		s.start("p", script(stubborn), spec("terminationGracePeriodSeconds: 3600"))
+		s.start("p", trapping("echo TERM"), spec("terminationGracePeriodSeconds: 3600"))
 		remove(s, 0)
 		return s.run("p", "echo new")
 	})

@@ -45,7 +45,7 @@ func (s scope) claims() (names []string) {
 var _ = Describe("Storage", Serial, func() {
 	It("keeps the data of examples/storage.yaml through a drain and an unpeering, and its scratch volume goes with the pod", func() {
 		closeSharedPeer()
-		p, class := peer(), lendDisks(4)
+		p, class := peer(), lendDisks(8)
 		p.storeIn(class)
 		s := on(p.node)
 		s.takeName()
@@ -79,8 +79,7 @@ var _ = Describe("Storage", Serial, func() {
 
 	It("runs examples/job.yaml, and examples/remote-claim.yaml on the lender's data", func() {
 		s := on(virtualNode)
-		home.kubectl("cordon --selector !" + v1alpha1.LabelPeering)
-		DeferCleanup(home.kubectl, "uncordon --selector !"+v1alpha1.LabelPeering)
+		home.cordon("--selector !" + v1alpha1.LabelPeering)
 		s.apply("job.yaml")
 		s.kubectl("wait job/crunch --for condition=Complete --timeout 2m")
 		Expect(s.kubectl("logs job/crunch")).To(Equal("done"))
@@ -115,8 +114,7 @@ var _ = Describe("Storage", Serial, func() {
 
 		s := home.newNamespace(metav1.ObjectMeta{GenerateName: "shop-", Labels: map[string]string{v1alpha1.LabelOffload: v1alpha1.OffloadAlways}})
 		// The Service may lead to any replica, and each has a certificate of its own.
-		Eventually(s.pods().Create).WithArguments(ctx, kit.Pod("", "trial", ""), rehearsal).WithPolling(50 * time.Millisecond).MustPassRepeatedly(20).
-			Should(HaveField("Spec.Affinity", Not(BeNil())))
+		Eventually(s.rehearse).WithPolling(50 * time.Millisecond).MustPassRepeatedly(20).Should(isPlaced)
 		helm := func(line string) {
 			GinkgoHelper()
 			succeeds(installation{scope: s}.helm(line+" shop --wait", inRepository("test/e2e/testdata/shop")))

@@ -11,9 +11,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/test/kit"
 )
 
@@ -50,10 +48,7 @@ var _ = SynchronizedBeforeSuite(func() []byte {
 }, func(shared []byte) {
 	connect()
 	virtualNode, lent, _ = strings.Cut(string(shared), " ")
-	for _, node := range kit.Must(home.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: "!" + v1alpha1.LabelPeering})).Items {
-		if len(node.Spec.Taints) == 0 {
-			realNode = node.Name
-		}
-	}
-	Expect(realNode).NotTo(BeEmpty(), "the home cluster needs a node without taints")
+	workers := home.workers()
+	Expect(workers).NotTo(BeEmpty(), "the home cluster needs a node without taints")
+	realNode = workers[0].Name
 })

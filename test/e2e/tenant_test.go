@@ -20,7 +20,10 @@ func (s scope) tenant(role string) (scope, string) {
 	GinkgoHelper()
 	s = s.newNamespace(metav1.ObjectMeta{GenerateName: "team-"})
 	s.kubectl("create rolebinding team --clusterrole " + role + " --serviceaccount " + s.namespace + ":default")
-	return s, saved(string(kit.Must(kit.Must(cluster.Load(s.Kubeconfig, "")).WithToken(s.kubectl("create token default")).Bytes())))
+	kubeconfig := saved(string(kit.Must(kit.Must(cluster.Load(s.Kubeconfig, "")).WithToken(s.kubectl("create token default")).Bytes())))
+	// The program reads this first, and neither it nor the right to it is there at once.
+	Eventually(kit.Connect(ctx, kubeconfig).CoreV1().ConfigMaps(s.namespace).Get).WithArguments(ctx, "kube-root-ca.crt", metav1.GetOptions{}).ShouldNot(BeNil())
+	return s, kubeconfig
 }
 
 func offered(node string) (amounts map[corev1.ResourceName]string) {
@@ -38,7 +41,7 @@ var _ = Describe("A kubeconfig for one namespace", func() {
 		s := on("tenant")
 		p := peer("--remote", kubeconfig, "--remote-namespace", s.namespace+"="+team.namespace)
 		s.node = p.node
-		Expect(offered(p.node)).To(And(HaveKeyWithValue(corev1.ResourcePods, "7"), HaveKeyWithValue(corev1.ResourceCPU, "2")))
+		Eventually(offered).WithArguments(p.node).Should(And(HaveKeyWithValue(corev1.ResourcePods, "7"), HaveKeyWithValue(corev1.ResourceCPU, "2")))
 
 		small := container("resources: {requests: {cpu: 10m}}")
 		s.kubectl("create secret generic s --from-literal k=v")
@@ -49,15 +52,15 @@ var _ = Describe("A kubeconfig for one namespace", func() {
 		unmapped.submit("p")
 		unmapped.describes("pod p", "namespaceMap")
 		for _, limit := range []string{"too narrow for some features", "capacity comes from quotas"} {
-			Expect(strings.Count(string(p.Err.Contents()), limit)).To(Equal(1), limit)
+			Eventually(func() int { return strings.Count(string(p.Err.Contents()), limit) }).Should(Equal(1), limit)
 		}
 
-		team.kubectl("replace --filename", saved("---\n{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {requests.nvidia.com/gpu: 4}}}"))
+		team.kubectl("patch quota team --type json --patch", "[{op: replace, path: /spec/hard, value: {requests.nvidia.com/gpu: 4}}]")
 		Eventually(offered).WithArguments(p.node).Should(And(HaveKeyWithValue(corev1.ResourceName("nvidia.com/gpu"), "4"), HaveKeyWithValue(corev1.ResourceCPU, "100k")))
 
 		succeeds(program("unpeer --yes "+p.node+" --home", home.Kubeconfig))
 		Eventually(p.Session).Should(gexec.Exit(0))
-		Expect(team.kubectl("get pods,services,secrets,configmaps,endpointslices --output name")).To(Equal("configmap/kube-root-ca.crt"))
+		Eventually(team.polling("get pods,services,secrets,configmaps,endpointslices --output name")).Should(Equal("configmap/kube-root-ca.crt"))
 	})
 
 	It("is refused without a mapping, for home itself, and for another cluster than the peering's", func() {
