@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -147,83 +145,6 @@ func (j *job) remember(twin *corev1.Pod) {
 	j.n.Pods.Put(twin)
 	j.note(j.key, remote.HomeUID(twin), func(t trace) trace { t.last = cmp.Or(t.last, twin); return t })
 	j.queue.Add(j.key)
-}
-
-func (j *job) collect(ctx context.Context) error {
-	var seconds *int64
-	j.mu.Lock()
-	if j.forced[j.twin.UID] {
-		seconds = new(int64(1)) // as a kubelet gives a pod that is deleted by force
-	}
-	j.mu.Unlock()
-	return j.deleteTwin(ctx, seconds)
-}
-
-// deleteTwin starts a graceful deletion. The twin's events bring the pod back here.
-func (j *job) deleteTwin(ctx context.Context, seconds *int64) error {
-	options := &metav1.DeleteOptions{GracePeriodSeconds: seconds, Preconditions: metav1.NewUIDPreconditions(string(j.twin.UID))}
-	// The reply goes into the cache, so that the next reconcile does not delete it again.
-	twin := new(corev1.Pod)
-	err := j.Remote.CoreV1().RESTClient().Delete().Namespace(j.n.Name).Resource("pods").Name(j.key.Name).Body(options).Do(ctx).Into(twin)
-	if err == nil && twin.UID == j.twin.UID {
-		j.n.Pods.Put(twin)
-	}
-	if !j.Remote.Origin.Owns(j.twin, j.key.Namespace) {
-		j.queue.AddRateLimited(j.key) // without our labels it sends no events
-	}
-	return cluster.IgnoreNotFound(err)
-}
-
-func (j *job) release(ctx context.Context) error {
-	if len(j.home.Finalizers) > 0 && !remote.Ended(j.home) {
-		if err := j.write(ctx, ended(j.home, j.last, j.view())); err != nil {
-			return err
-		}
-	}
-	err := j.Home.ForceDelete(ctx, j.home)
-	if err == nil {
-		j.note(j.key, j.home.UID, func(t trace) trace { t.released = true; return t })
-	}
-	return err
-}
-
-// explain shows why a pod cannot go on. A running pod needs nothing, and is left as it is.
-func (j *job) explain(ctx context.Context, cause error) error {
-	switch message := cluster.OneLine(cause); {
-	case j.home == nil || remote.Ended(j.home):
-		return nil
-	case j.home.DeletionTimestamp != nil:
-		pod := *j.home
-		pod.Status.Message = "cannot go until its remote copy has: " + message
-		return j.write(ctx, &pod)
-	case !accepted(j.home) && j.own() == nil:
-		if refusal := j.refusal(); refusal != "" {
-			return j.write(ctx, waiting(j.home, reasonRefused, refusal))
-		}
-		return j.write(ctx, waiting(j.home, reasonWaiting, message))
-	}
-	return nil
-}
-
-// write stores a pod's status and annotations if they have changed, and sends an event for a new message.
-func (j *job) write(ctx context.Context, pod *corev1.Pod) error {
-	old := j.home
-	if equality.Semantic.DeepEqual(&pod.Status, &old.Status) && equality.Semantic.DeepEqual(pod.Annotations, old.Annotations) {
-		return nil
-	}
-	written, err := j.Home.CoreV1().Pods(old.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-	if err != nil {
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return fmt.Errorf("writing the status at home: %w", err)
-	}
-	j.home = written
-	j.Pods.Put(written)
-	if status := &pod.Status; status.Message != "" && status.Message != old.Status.Message && status.Reason != corev1.PodReasonUnschedulable {
-		j.Events.Event(written, corev1.EventTypeWarning, eventReason(status), status.Message)
-	}
-	return nil
 }
 
 func (j *job) view() view {

@@ -21,12 +21,6 @@ const (
 	reasonEvicted = "RemotePodEvicted"
 )
 
-// kubeletConditions are those that a kubelet owns, and so follow the remote's.
-var kubeletConditions = []corev1.PodConditionType{
-	corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady,
-	corev1.PodResizePending, corev1.PodResizeInProgress, corev1.AllContainersRestarting,
-}
-
 // view is what a home status depends on besides the two pods.
 type view struct {
 	nodeIP string
@@ -108,45 +102,6 @@ func reachedAt(home, twin *corev1.Pod, tunnel *v1alpha1.TunnelEndpoint) []corev1
 	return nil
 }
 
-func mirrorConditions(pod, twin *corev1.Pod, v view) {
-	status := &pod.Status
-	for _, kind := range kubeletConditions {
-		found := condition(twin, kind)
-		if found == nil {
-			if kind != corev1.PodReady {
-				status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
-			}
-			continue
-		}
-		state := *found
-		if state.ObservedGeneration = status.ObservedGeneration; kind == corev1.PodReady && state.Status == corev1.ConditionTrue {
-			if reason, message := notReady(pod, twin, v); reason != "" {
-				state.Status, state.Reason, state.Message = corev1.ConditionFalse, reason, message
-			}
-		}
-		setCondition(status, state, v.now)
-	}
-	setCondition(status, corev1.PodCondition{Type: v1alpha1.PodOffloaded, Status: corev1.ConditionTrue}, v.now)
-	if !holds(pod, corev1.PodScheduled) {
-		setCondition(status, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}, v.now)
-	}
-}
-
-// notReady says why a pod that is Ready remotely should get no traffic from home.
-func notReady(home, twin *corev1.Pod, v view) (reason, message string) {
-	switch {
-	case slices.ContainsFunc(home.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return !holds(home, gate.ConditionType) }):
-		return "ReadinessGatesNotReady", "a readiness gate is not True"
-	case v.tunnel.Down():
-		return "NetworkUnavailable", "the pod network to the remote cluster is down"
-	case v.tunnel.WireGuard() && !home.Spec.HostNetwork && home.Status.PodIP == "":
-		return "AddressUnmapped", "the tunnel has no range for the remote address " + twin.Status.PodIP + " yet; it carries only IPv4"
-	case twin.DeletionTimestamp != nil && home.DeletionTimestamp == nil:
-		return reasonEvicted, "the remote cluster is stopping the pod"
-	}
-	return "", ""
-}
-
 // ended returns the home pod's final state, once its copy is gone. The last state seen of that may be nil.
 func ended(home, last *corev1.Pod, v view) *corev1.Pod {
 	if last != nil {
@@ -183,8 +138,6 @@ func disrupt(status *corev1.PodStatus, reason, message string, v view) {
 	setCondition(status, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: message}, v.now)
 }
 
-func eventReason(status *corev1.PodStatus) string { return cmp.Or(status.Reason, "RemoteError") }
-
 func containerName(c *corev1.Container) string { return c.Name }
 
 // ownStatuses leaves out the containers that the remote's webhooks have added.
@@ -201,29 +154,4 @@ func ownStatuses[C any](statuses []corev1.ContainerStatus, containers []C, name 
 		return slices.DeleteFunc(slices.Clone(statuses), added)
 	}
 	return statuses
-}
-
-func condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
-	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
-		return &pod.Status.Conditions[i]
-	}
-	return nil
-}
-
-func holds(pod *corev1.Pod, kind corev1.PodConditionType) bool {
-	found := condition(pod, kind)
-	return found != nil && found.Status == corev1.ConditionTrue
-}
-
-// setCondition dates a transition by our clock, since home's controllers compare it with theirs.
-func setCondition(status *corev1.PodStatus, state corev1.PodCondition, now metav1.Time) {
-	i := slices.IndexFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == state.Type })
-	if state.LastTransitionTime = now; i < 0 {
-		status.Conditions = append(status.Conditions, state)
-		return
-	}
-	if status.Conditions[i].Status == state.Status {
-		state.LastTransitionTime = status.Conditions[i].LastTransitionTime
-	}
-	status.Conditions[i] = state
 }

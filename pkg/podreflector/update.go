@@ -2,7 +2,6 @@ package podreflector
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -11,10 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
@@ -202,23 +197,4 @@ func withGates(twin, home *corev1.Pod, _ destination) *corev1.Pod {
 		return nil
 	}
 	return changed
-}
-
-// patch sends the difference between two states of a pod, on condition that it is still in the first.
-func patch(ctx context.Context, pods typedcorev1.PodInterface, old, changed *corev1.Pod, subresource ...string) (*corev1.Pod, error) {
-	base := *old
-	base.UID, base.ResourceVersion = "", "" // which puts them into the patch
-	before, err := json.Marshal(&base)
-	if err != nil {
-		return nil, err
-	}
-	after, err := json.Marshal(changed)
-	if err != nil {
-		return nil, err
-	}
-	difference, err := strategicpatch.CreateTwoWayMergePatch(before, after, corev1.Pod{})
-	if err != nil {
-		return nil, err
-	}
-	return pods.Patch(ctx, old.Name, types.StrategicMergePatchType, difference, metav1.PatchOptions{}, subresource...)
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"peerlet.dev/peerlet/test/probe"
 )
 
 // The figures of one turn.
@@ -38,7 +40,7 @@ func (l *lab) againstFloor(pods, rounds int, tokens bool) {
 		}
 	}
 	compare := func(measure string, f int, unit string, t target) {
-		l.report(measure, median(ratios[f]), "x floor", t, fmt.Sprintf("%.1f %s, floor %.1f; rounds %.2f", median(ours[f]), unit, median(floors[f]), ratios[f]))
+		l.report(measure, probe.Median(ratios[f]), "x floor", t, fmt.Sprintf("%.1f %s, floor %.1f; rounds %.2f", probe.Median(ours[f]), unit, probe.Median(floors[f]), ratios[f]))
 	}
 	compare("all Ready", burst, "s", atMost(1.2))
 	compare("one pod, median", single, "ms", atMost(1.2))
@@ -50,8 +52,8 @@ func (l *lab) againstFloor(pods, rounds int, tokens bool) {
 	if tokens {
 		mostWrites = atMost(8.2)
 	}
-	l.report("writes for each pod", median(ours[writes]), "", mostWrites, fmt.Sprintf("floor %.2f", median(floors[writes])))
-	l.report("memory", median(ours[memory]), "MiB", mostMemory, fmt.Sprintf("floor %.0f", median(floors[memory])))
+	l.report("writes for each pod", probe.Median(ours[writes]), "", mostWrites, fmt.Sprintf("floor %.2f", probe.Median(floors[writes])))
+	l.report("memory", probe.Median(ours[memory]), "MiB", mostMemory, fmt.Sprintf("floor %.0f", probe.Median(floors[memory])))
 }
 
 func (l *lab) turn(id, node string, pods int, tokens bool) (result [figures]float64) {
@@ -74,7 +76,7 @@ func (l *lab) turn(id, node string, pods int, tokens bool) (result [figures]floa
 		singles = append(singles, b.add(1)*1000)
 		time.Sleep(20 * time.Millisecond) // each pod should find the clusters at rest
 	}
-	result[single] = median(singles)
+	result[single] = probe.Median(singles)
 
 	before, used := l.settled(), p.cpu()
 	here, there := allocated(l.home), allocated(l.remote)

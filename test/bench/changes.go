@@ -14,6 +14,7 @@ import (
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/test/kit"
+	"peerlet.dev/peerlet/test/probe"
 )
 
 // changes works on a node with 1,000 pods that share a ConfigMap, the first of which is behind a Service.
@@ -40,7 +41,7 @@ func (l *lab) changes() {
 			samples = append(samples, timed(func() { change(i) })*1000)
 			time.Sleep(50 * time.Millisecond)
 		}
-		l.report(measure, median(samples), "ms", target{}, fmt.Sprintf("%.1f writes, the change itself included", l.settled().since(before).writes("")/times))
+		l.report(measure, probe.Median(samples), "ms", target{}, fmt.Sprintf("%.1f writes, the change itself included", l.settled().since(before).writes("")/times))
 	}
 	copies := live.Watch[*corev1.ConfigMap](ctx, l.remote.CoreV1().ConfigMaps(there), live.Named(settings.Name))
 	repeat("a ConfigMap change reaches the remote", func(i int) {

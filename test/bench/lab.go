@@ -102,13 +102,8 @@ func (b *batch) submit(count int) {
 
 // add creates more pods, and returns the seconds until all are Ready at home.
 func (b *batch) add(count int) float64 {
-	defer b.offload(0) // none may be Ready without a copy
+	defer func() { b.there.await(&b.there.all, b.created) }() // none may be Ready without a copy
 	return timed(func() { b.submit(count); b.here.await(&b.here.ready, b.created) })
-}
-
-// offload creates more pods, and returns the seconds until all are in the remote cluster.
-func (b *batch) offload(count int) float64 {
-	return timed(func() { b.submit(count); b.there.await(&b.there.all, b.created) })
 }
 
 // remove returns the seconds until both clusters are rid of the pods.

@@ -35,7 +35,7 @@ func (l *lab) large() {
 		case <-done:
 			bursting = false
 		case <-time.After(3 * time.Second):
-			slowest = max(slowest, other.offload(1))
+			slowest = max(slowest, other.arrival())
 		}
 	}
 	perPod := (p.memory() - empty) / many
@@ -64,6 +64,18 @@ func (l *lab) large() {
 	used := p.cpu()
 	time.Sleep(rest)
 	l.report("at rest: writes in 20 s, leases aside", l.traffic().since(after).writes(""), "", atMost(0), fmt.Sprintf("%.1f%% of a core, %.0f MiB", (p.cpu()-used)/rest.Seconds()*100, p.memory()))
+}
+
+// arrival creates a pod, and returns the seconds until the remote cluster has it. It asks, since a busy server's watches lag.
+func (b *batch) arrival() float64 {
+	namespace, name := b.key(b.created)
+	return timed(func() {
+		b.submit(1)
+		poll("a pod's copy", 100*time.Millisecond, func() bool {
+			_, err := b.remote.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+			return err == nil
+		})
+	})
 }
 
 // leaseAge returns a function that gives the longest wait so far for a renewal of the lease named as the node.

@@ -13,7 +13,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime/debug"
-	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -143,11 +142,6 @@ func (l *lab) report(measure string, figure float64, unit string, t target, note
 		}
 	}
 	fmt.Printf("%s\t%s\t%.2f %s\t%s\t%s\t%s\n", l.name, measure, figure, unit, goal, verdict, note)
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
 // timed returns how many seconds the job takes.

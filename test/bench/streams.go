@@ -16,6 +16,7 @@ import (
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/test/kit"
+	"peerlet.dev/peerlet/test/probe"
 )
 
 // way is how kubectl gets to the pod.
@@ -100,7 +101,7 @@ func (l *lab) streams() {
 			}
 			times, twoHops, oneHop = append(times, seconds[0]), append(twoHops, seconds[1]/seconds[0]), append(oneHop, seconds[2]/seconds[0])
 		}
-		l.report("speed of "+c.measure, median(twoHops), "x two hops", atLeast(0.8), fmt.Sprintf("%.2f s; %.2f x one hop", median(times), median(oneHop)))
+		l.report("speed of "+c.measure, probe.Median(twoHops), "x two hops", atLeast(0.8), fmt.Sprintf("%.2f s; %.2f x one hop", probe.Median(times), probe.Median(oneHop)))
 	}
 	l.report("streams that ended short", short[0], "", atMost(0), fmt.Sprintf("%.0f with two hops, %.0f with one", short[1], short[2]))
 }

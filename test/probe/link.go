@@ -101,5 +101,8 @@ func (l *link) ping(length time.Duration) (float64, error) {
 	return Median(trips), nil
 }
 
-// Median returns the middle one of some values.
-func Median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+// Median returns the middle one of some values, or the mean of the middle two.
+func Median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}
