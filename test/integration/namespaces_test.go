@@ -31,6 +31,8 @@ var _ = Describe("A remote namespace", func() {
 
 	DescribeTable("is claimed with requests that overlap", func(first, second string) {
 		p, answer := served(), make(chan struct{})
+		p.catchUp() // the start reads the terms too, and may end after the node is Ready
+		p.namespace = newNamespace(p.home, unique("peer"))
 		p.toRemote.on(first, hold(answer))
 		overlapping, web := p.toRemote.sent(second), p.submit("web")
 		Eventually(overlapping).WithTimeout(patience / 2).ShouldNot(BeEmpty())
