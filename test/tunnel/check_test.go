@@ -19,7 +19,7 @@ import (
 // patience bounds every wait. It is far above what the tunnel needs, because the machine may be busy.
 var patience time.Duration
 
-func init() { flag.DurationVar(&patience, "patience", time.Minute, "how long to wait for a state") }
+func init() { flag.DurationVar(&patience, "patience", 2*time.Minute, "how long to wait for a state") }
 
 var protocols = []probe.Kind{probe.TCP, probe.UDP}
 

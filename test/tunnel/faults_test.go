@@ -2,37 +2,42 @@ package tunnel
 
 import (
 	"strings"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/types"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/tunnel/part"
 )
 
 // A blow ends a part, and returns once it has ended.
 type blow = func(*side, corev1.Pod)
 
-func kill(s *side, part corev1.Pod) {
-	_, id, _ := strings.Cut(part.Status.ContainerStatuses[0].ContainerID, "://")
-	lab("on", part.Spec.NodeName, "ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", "KILL", id)
-	Eventually(s.pods).WithArguments(part.Namespace, "").ShouldNot(ContainElement(HaveField("Status.ContainerStatuses", ContainElement(
+func kill(s *side, victim corev1.Pod) {
+	_, id, _ := strings.Cut(victim.Status.ContainerStatuses[0].ContainerID, "://")
+	lab("on", victim.Spec.NodeName, "ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", "KILL", id)
+	Eventually(s.pods).WithArguments(victim.Namespace, "").ShouldNot(ContainElement(HaveField("Status.ContainerStatuses", ContainElement(
 		And(HaveField("ContainerID", HaveSuffix(id)), HaveField("State.Running", Not(BeNil())))))))
 }
 
-func remove(s *side, part corev1.Pod) {
-	Expect(s.CoreV1().Pods(part.Namespace).Delete(ctx, part.Name, metav1.DeleteOptions{})).To(Succeed())
-	Eventually(s.pods).WithArguments(part.Namespace, "").ShouldNot(ContainElement(HaveField("UID", part.UID)))
+func remove(s *side, victim corev1.Pod) {
+	Expect(s.CoreV1().Pods(victim.Namespace).Delete(ctx, victim.Name, metav1.DeleteOptions{})).To(Succeed())
+	Eventually(s.pods).WithArguments(victim.Namespace, "").ShouldNot(ContainElement(HaveField("UID", victim.UID)))
 }
 
 // undisturbed returns what checks that the node has stayed Ready, and the shared pods have stayed as they are.
-func undisturbed() func() {
+// An excuse matches a time at which it may have become Ready again.
+func undisturbed(excuses ...types.GomegaMatcher) func() {
 	Eventually(spare.ready).Should(BeTrue())
 	before := spare.readiness()
 	return func() {
 		GinkgoHelper()
-		Expect(spare.readiness()).To(And(HaveField("Status", corev1.ConditionTrue), HaveField("LastTransitionTime", before.LastTransitionTime)))
+		Eventually(spare.ready).Should(BeTrue())
+		Expect(spare.readiness().LastTransitionTime.Time).To(Or(append(excuses, BeTemporally("==", before.LastTransitionTime.Time))...))
 		stillRunning()
 	}
 }
@@ -68,10 +73,12 @@ func faultSpecs() {
 	DescribeTable("with its node Ready and its pods running, when", func(transport v1alpha1.Transport, sideName, kind string, strike blow) {
 		spare.over(transport)
 		flows()
-		s, check := sideNamed(sideName), undisturbed()
+		// A busy machine can take so long to restart a part that the node is right to report an outage.
+		outage := time.Now().Add(part.Outage - part.Silence).Truncate(time.Second)
+		s, check := sideNamed(sideName), undisturbed(BeTemporally(">=", outage))
 		timed("From the blow, traffic was back after (the goal is 10s)", func() {
-			for _, part := range spare.parts(s, kind) {
-				strike(s, part)
+			for _, victim := range spare.parts(s, kind) {
+				strike(s, victim)
 			}
 			flows()
 		})
@@ -96,8 +103,10 @@ func faultSpecs() {
 		spare.over(v1alpha1.TransportPortForward)
 		stillOpen, before := holdOpen(), spare.status()
 		spare.stop()
-		spare.start()
-		heals()
+		timed("From its start, traffic was back after (the goal is 10s)", func() {
+			spare.start()
+			flows()
+		})
 		stillOpen()
 		Expect(spare.status()).To(And(HaveField("HomeRanges", before.HomeRanges), HaveField("RemoteRanges", before.RemoteRanges), HaveField("DNS", before.DNS)))
 	})

@@ -3,9 +3,11 @@ package tunnel
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,10 +34,13 @@ func peer(name, kubeconfig string) *peering {
 	return p
 }
 
+// start returns once the process is past its checks, which a fault would end it in.
 func (p *peering) start(flags ...string) {
+	GinkgoHelper()
 	command := kit.Program("--network wireguard --kubelet-port 0 --node-name "+p.name, append(flags, "--home", home.Kubeconfig, "--remote", p.kubeconfig)...)
 	output := gexec.NewPrefixedWriter("["+p.name+"] ", GinkgoWriter)
 	p.Session = kit.Must(gexec.Start(command, output, output))
+	Eventually(p.Err).WithPolling(20 * time.Millisecond).Should(gbytes.Say("Serving the peering"))
 }
 
 func (p *peering) stop() {

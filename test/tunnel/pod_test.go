@@ -67,23 +67,22 @@ func (s *side) running(namespace, name string) *pod {
 // Their port named own has another number on each side.
 func webPods() (here, away []*pod) {
 	var pending []func() *pod
-	submit := func(name, node, place, port string) {
+	submit := func(name, node, place, port string, changes ...change) {
 		home.expose(shop, name, "app: "+name, "")
-		pending = append(pending, home.submit(shop, name, node, labelled("tier: web, place: "+place),
-			container("args: [serve, '"+port+"'], ports: [{name: own, containerPort: "+port+"}]")))
+		pending = append(pending, home.submit(shop, name, node, append(changes, labelled("tier: web, place: "+place),
+			container("args: [serve, '"+port+"'], ports: [{name: own, containerPort: "+port+"}]"))...))
 	}
 	home.expose(shop, "web", "tier: web", "")
 	for i, node := range home.workers {
 		submit(fmt.Sprint("home-", i), node, "home", "9001")
 	}
 	for i := range remote.workers {
-		// A home pod cannot ask for a remote node, so the other one is closed.
-		name, uncordon := fmt.Sprint("away-", i), remote.cordon(remote.workers[1-i])
-		submit(name, spare.name, "away", "9002")
-		Eventually(remote.pods).WithArguments(shop, "app="+name).Should(ConsistOf(HaveField("Spec.NodeName", remote.workers[i])))
-		uncordon()
+		submit(fmt.Sprint("away-", i), spare.name, "away", "9002", spec(`affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [
+			{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {place: away}}}]}}`))
 	}
-	return []*pod{pending[0](), pending[1]()}, []*pod{pending[2](), pending[3]()}
+	here, away = []*pod{pending[0](), pending[1]()}, []*pod{pending[2](), pending[3]()}
+	Expect(away[0].Spec.NodeName).NotTo(Equal(away[1].Spec.NodeName))
+	return here, away
 }
 
 func isReady(p corev1.Pod) bool {

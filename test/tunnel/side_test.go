@@ -56,7 +56,8 @@ func lab(args ...string) string {
 // network lists the nodes' links, routes and tables, less those of pods, of kube-proxy and of the lab's faults.
 func (s *side) network() (lines []string) {
 	GinkgoHelper()
-	const list = `{ ip -brief link | cut -d' ' -f1; ip -4 route show table all; ip rule; nft list tables; iptables-save | grep -i peerlet; } | grep -v -e veth -e KUBE- -e 'table ip udp_filter'`
+	const list = `{ ip -brief link | cut -d' ' -f1; ip -4 route show table all; ip rule; nft list tables; iptables-save | grep -i peerlet; } |
+		grep -Ev 'veth|KUBE-|^table ip6? (udp_filter|filter|nat|mangle)$'`
 	for _, node := range s.nodes {
 		for line := range strings.Lines(lab("on", node, "sh", "-c", list)) {
 			lines = append(lines, node+": "+strings.TrimSpace(line))
@@ -97,6 +98,10 @@ func (s *side) cordon(nodes ...string) (uncordon func()) {
 		}
 	}
 	set("true")
+	// The scheduler does not tell when it has heard, but the controller that hears with it does.
+	for _, node := range nodes {
+		Eventually(s.CoreV1().Nodes().Get).WithArguments(ctx, node, metav1.GetOptions{}).Should(HaveField("Spec.Taints", ContainElement(HaveField("Key", corev1.TaintNodeUnschedulable))))
+	}
 	return func() { set("false") }
 }
 

@@ -75,7 +75,7 @@ func trafficSpecs() {
 			Eventually(spare.status).Should(HaveField("Connection", And(
 				HaveField("RoundTrip.Duration", And(BeNumerically(">", 0), BeNumerically("<", 5*time.Second))),
 				HaveField("LastHandshake.Time", BeTemporally("~", time.Now(), 3*time.Minute)))))
-			Expect(spare.ready()).To(BeTrue())
+			Eventually(spare.ready).Should(BeTrue())
 		})
 	},
 		Entry("port-forwards", v1alpha1.TransportPortForward),

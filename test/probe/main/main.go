@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"peerlet.dev/peerlet/test/probe"
 )
@@ -15,7 +16,7 @@ func main() {
 	case len(args) > 0 && args[0] == "serve":
 		log.Fatal(p.Serve(args[1:]...))
 	case len(args) == 2:
-		result := p.Do(probe.Call{Kind: probe.Kind(args[0]), Address: args[1]})
+		result := p.Do(probe.Call{Kind: probe.Kind(args[0]), Address: args[1], Timeout: 20 * time.Second})
 		if result.Error != "" {
 			log.Fatal(result.Error)
 		}
