@@ -160,7 +160,7 @@ func (c *Cache[T]) Put(object T) {
 	}
 	c.write.Lock()
 	defer c.write.Unlock()
-	if !c.Synced() && c.Err() == nil || newer(object.GetResourceVersion(), c.Version()) {
+	if !c.Synced() && c.Err() == nil || Newer(object.GetResourceVersion(), c.Version()) {
 		c.set(object)
 	}
 }
@@ -175,14 +175,14 @@ func (c *Cache[T]) Drop(object T) {
 // set stores an object unless a later state of it is known. The caller holds write, as for remove and commit.
 func (c *Cache[T]) set(object T) {
 	var none T
-	if old := c.Get(object.GetNamespace(), object.GetName()); old == none || newer(object.GetResourceVersion(), old.GetResourceVersion()) {
+	if old := c.Get(object.GetNamespace(), object.GetName()); old == none || Newer(object.GetResourceVersion(), old.GetResourceVersion()) {
 		c.commit(old, object)
 	}
 }
 
 func (c *Cache[T]) remove(last T) {
 	var none T
-	if old := c.Get(last.GetNamespace(), last.GetName()); old != none && !newer(old.GetResourceVersion(), last.GetResourceVersion()) {
+	if old := c.Get(last.GetNamespace(), last.GetName()); old != none && !Newer(old.GetResourceVersion(), last.GetResourceVersion()) {
 		// A watch with a selector can report a removal together with a change. Subscribers hear of the two in turn,
 		// so that what they take away is what they were given.
 		c.set(last)
@@ -217,8 +217,8 @@ func (c *Cache[T]) replace(listed []T, version string) {
 	c.write.Lock()
 	defer c.write.Unlock()
 	var none T
-	restored := newer(c.Version(), version)
-	stays := func(old T) bool { return !restored && newer(old.GetResourceVersion(), version) }
+	restored := Newer(c.Version(), version)
+	stays := func(old T) bool { return !restored && Newer(old.GetResourceVersion(), version) }
 	present := make(map[[2]string]bool, len(listed))
 	for _, object := range listed {
 		present[[2]string{object.GetNamespace(), object.GetName()}] = true
@@ -249,7 +249,7 @@ func (c *Cache[T]) apply(change func(T), object T) {
 func (c *Cache[T]) reach(version string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if newer(version, c.version) || c.version == "" {
+	if Newer(version, c.version) || c.version == "" {
 		c.version = version
 	}
 }
@@ -261,7 +261,8 @@ func (c *Cache[T]) fail(err error) {
 	c.settle()
 }
 
-func newer(a, b string) bool {
+// Newer reports whether one resourceVersion is known to be later than another.
+func Newer(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return err == nil && order > 0
 }

@@ -27,7 +27,7 @@ var _ = Describe("a cache", func() {
 			cache.Subscribe(ctx, func(old, current *Stamp) {
 				name := Either(old, current).name
 				Expect(old).To(BeIdenticalTo(told[name]))
-				Expect(old == nil || current == nil || newer(current.version, old.version)).To(BeTrue(), "went backwards")
+				Expect(old == nil || current == nil || Newer(current.version, old.version)).To(BeTrue(), "went backwards")
 				if told[name] = current; current == nil {
 					delete(told, name)
 				}

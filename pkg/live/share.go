@@ -28,7 +28,7 @@ func (c *Cache[T]) relative(object T) T {
 	defer c.mu.RUnlock()
 	var none T
 	name, others := object.GetName(), c.objects[object.GetNamespace()]
-	if old := others[name]; old != none && !newer(object.GetResourceVersion(), old.GetResourceVersion()) {
+	if old := others[name]; old != none && !Newer(object.GetResourceVersion(), old.GetResourceVersion()) {
 		return none
 	}
 	best, longest, tries := c.listed, -1, 16

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/pkg/cluster"
@@ -53,6 +52,7 @@ func (j *job) create(ctx context.Context) (failure error) {
 	if cause := j.misfit(offer); cause != "" && j.refusal() == "" {
 		return j.handBackUnsent(ctx, cause)
 	}
+	_, inDoubt := attempt(j.home) // an earlier create may yet land
 	twin, refusal, err := j.prepare(ctx, offer)
 	if refusal != "" {
 		j.Dependencies.Release(j.key.Namespace, j.home.UID)
@@ -72,12 +72,19 @@ func (j *job) create(ctx context.Context) (failure error) {
 			}
 			return nil
 		}
-		if apierrors.IsAlreadyExists(err) {
-			if err := j.checkRemote(ctx); err != nil || j.own() != nil {
-				return errors.Join(err, j.adopt(ctx))
-			}
-		} else if !rejected(err) {
+		if !rejected(err) {
 			return err // the mark stays until the remote's history has been asked
+		}
+	}
+	// What is in the way, of the name or in the quota, may be the pod's own copy.
+	if taken := apierrors.IsAlreadyExists(err); taken || inDoubt {
+		if err := j.checkRemote(ctx); err != nil {
+			return err
+		} else if j.own() != nil {
+			return j.mirror(ctx)
+		}
+		if taken && inDoubt {
+			return err // it may have gone since, so the mark stays
 		}
 	}
 	// No create has landed. A mark left on a pod that waits for long would outlast the history that clears it.
@@ -85,14 +92,6 @@ func (j *job) create(ctx context.Context) (failure error) {
 		return errors.Join(err, j.write(ctx, unmarked(j.home)))
 	}
 	return errors.Join(err, j.write(ctx, unmarked(waiting(j.home, reasonWaiting, cluster.OneLine(err)))))
-}
-
-// adopt takes on a copy that a live read has found and the cache has not.
-func (j *job) adopt(ctx context.Context) error {
-	if j.own() == nil {
-		return nil
-	}
-	return j.mirror(ctx)
 }
 
 // prepare returns the remote pod once all is in place for it, or why the pod is refused.
@@ -156,11 +155,4 @@ func (j *job) destination(offer *v1alpha1.ResourceOfferSpec) destination {
 			return names
 		},
 	}
-}
-
-// send makes one attempt at a create. The client's own retries would hide an earlier attempt that landed.
-func (j *job) send(ctx context.Context, twin *corev1.Pod, dryRun []string) (*corev1.Pod, error) {
-	stored := new(corev1.Pod)
-	return stored, j.Remote.CoreV1().RESTClient().Post().Namespace(j.n.Name).Resource("pods").
-		VersionedParams(&metav1.CreateOptions{DryRun: dryRun}, scheme.ParameterCodec).Body(twin).MaxRetries(0).Do(ctx).Into(stored)
 }

@@ -137,8 +137,8 @@ func accepted(home *corev1.Pod) bool {
 	return home.Status.StartTime != nil || holds(home, v1alpha1.PodOffloaded)
 }
 
-// attempt returns the remote resourceVersion in the pod's mark. A mark that came with a copied manifest does not count.
-func attempt(home *corev1.Pod) (version string, marked bool) {
+// attempt returns where the pod's mark points in the remote's history, as resourceVersion/namespace. A mark that came with a copied manifest does not count.
+func attempt(home *corev1.Pod) (place string, marked bool) {
 	return strings.CutPrefix(home.Annotations[v1alpha1.AnnotationAttempt], string(home.UID)+"/")
 }
 

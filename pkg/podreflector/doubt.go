@@ -6,8 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,10 +20,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/pkg/remote"
 )
+
+// errUnsent marks a request that never had a connection.
+var errUnsent = errors.New("not sent")
 
 // rejected reports whether a failed create is known not to have landed.
 func rejected(err error) bool {
@@ -33,15 +38,15 @@ func rejected(err error) bool {
 		code := status.ErrStatus.Code
 		return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusRequestTimeout
 	}
-	network, ok := errors.AsType[*net.OpError](err)
-	return ok && network.Op == "dial" || errors.Is(err, cluster.ErrFenced)
+	return errors.Is(err, errUnsent)
 }
 
 // checkPast replays the remote's changes to this pod name since the mark. Only a whole and empty replay shows that
 // the create did not land: the copy may have run and been deleted since.
 func (j *job) checkPast(ctx context.Context) error {
-	version, _ := attempt(j.home)
-	if j.past = mayHaveLanded; j.n == nil || version == "" {
+	place, _ := attempt(j.home)
+	version, namespace, _ := strings.Cut(place, "/")
+	if j.past = mayHaveLanded; j.n == nil || j.n.Name != namespace || version == "" {
 		return nil
 	}
 	err := j.replay(ctx, version, func(twin *corev1.Pod, removed bool) {
@@ -63,11 +68,23 @@ func (j *job) checkPast(ctx context.Context) error {
 
 // replay reads a short watch as one reply, because the client's own Watch ends in the same way whether it is whole or cut off.
 func (j *job) replay(ctx context.Context, version string, saw func(twin *corev1.Pod, removed bool)) error {
-	const window = time.Second
+	options := metav1.ListOptions{FieldSelector: live.Named(j.key.Name).Fields}
+	// A consistent list makes the server's cache catch up, which a watch does not.
+	now, err := j.Remote.CoreV1().Pods(j.n.Name).List(ctx, options)
+	if err != nil {
+		return err
+	} else if live.Newer(version, now.ResourceVersion) {
+		return apierrors.NewResourceExpired("the cluster has been restored to an earlier state")
+	}
+	options.Watch, options.ResourceVersion, options.TimeoutSeconds = true, version, new(int64(2))
+	stream, err := j.Remote.CoreV1().RESTClient().Get().Namespace(j.n.Name).Resource("pods").
+		VersionedParams(&options, scheme.ParameterCodec).SetHeader("Accept", runtime.ContentTypeJSON).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
 	started := time.Now()
-	body, err := j.Remote.CoreV1().RESTClient().Get().Namespace(j.n.Name).Resource("pods").VersionedParams(&metav1.ListOptions{
-		Watch: true, FieldSelector: live.Named(j.key.Name).Fields, ResourceVersion: version, TimeoutSeconds: new(int64(window.Seconds())),
-	}, scheme.ParameterCodec).SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).DoRaw(ctx)
+	body, err := io.ReadAll(stream)
 	if err != nil {
 		return err
 	}
@@ -86,8 +103,22 @@ func (j *job) replay(ctx context.Context, version string, saw func(twin *corev1.
 		}
 		saw(twin, event.Type == string(watch.Deleted))
 	}
-	if time.Since(started) < window {
+	// A server that is stopping, or filling its cache, ends a watch early and without a word.
+	if time.Since(started) < time.Second {
 		return errors.New("it broke off")
 	}
 	return nil
+}
+
+// send makes one attempt at a create. The client's own retries would hide an earlier attempt that landed.
+func (j *job) send(ctx context.Context, twin *corev1.Pod, dryRun []string) (*corev1.Pod, error) {
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	stored := new(corev1.Pod)
+	err := j.Remote.CoreV1().RESTClient().Post().Namespace(j.n.Name).Resource("pods").
+		VersionedParams(&metav1.CreateOptions{DryRun: dryRun}, scheme.ParameterCodec).Body(twin).MaxRetries(0).Do(ctx).Into(stored)
+	if err != nil && !connected.Load() {
+		err = fmt.Errorf("%w: %w", errUnsent, err)
+	}
+	return stored, err
 }

@@ -14,7 +14,7 @@ import (
 // mark records that a create may follow, and lets the pod outlast an outage.
 func (j *job) mark(ctx context.Context, offer *v1alpha1.ResourceOffer) error {
 	part := &corev1.Pod{ObjectMeta: j.home.ObjectMeta, Spec: corev1.PodSpec{Tolerations: j.home.Spec.Tolerations}} // a whole pod is slow to compare
-	written, err := patch(ctx, j.Home.CoreV1().Pods(j.key.Namespace), part, marked(part, j.n.Pods.Version(), offer.Spec.OutageTolerance))
+	written, err := patch(ctx, j.Home.CoreV1().Pods(j.key.Namespace), part, marked(part, j.n.Pods.Version()+"/"+j.n.Name, offer.Spec.OutageTolerance))
 	if err == nil {
 		j.home = written
 		j.Pods.Put(written)
@@ -25,10 +25,10 @@ func (j *job) mark(ctx context.Context, offer *v1alpha1.ResourceOffer) error {
 // defaultToleration is what the API server gives a pod that says nothing of failing nodes, in seconds.
 const defaultToleration = 300
 
-func marked(home *corev1.Pod, version string, tolerance *metav1.Duration) *corev1.Pod {
+func marked(home *corev1.Pod, place string, tolerance *metav1.Duration) *corev1.Pod {
 	pod := *home
 	pod.Annotations, pod.Spec.Tolerations = maps.Clone(home.Annotations), slices.Clone(home.Spec.Tolerations)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAttempt, string(home.UID)+"/"+version)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAttempt, string(home.UID)+"/"+place)
 	var seconds *int64
 	if tolerance != nil {
 		seconds = new(max(defaultToleration, int64(tolerance.Seconds())))

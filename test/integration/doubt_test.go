@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -10,9 +12,15 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/test/kit"
 )
+
+// wholeReplay is longer than the program watches the remote's history for.
+const wholeReplay = 2500 * time.Millisecond
 
 var _ = Describe("A pod whose create has no clear answer", func() {
 	DescribeTable("outlives a kill of the process", func(kind func(*corev1.Pod), lands, deleted bool) {
@@ -56,7 +64,7 @@ var _ = Describe("A pod whose create has no clear answer", func() {
 		p.run("job", kit.Once).expectUndisturbed()
 	})
 
-	DescribeTable("is not run again when its copy came and went unwatched", func(code int, cutReplay bool) {
+	DescribeTable("is not run again when its copy came and went unwatched", func(code int, breakReplay func(*path, http.ResponseWriter)) {
 		p := offered()
 		var cut atomic.Bool
 		p.toRemote.on("/namespaces/[^/]+/pods", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -67,12 +75,8 @@ var _ = Describe("A pod whose create has no clear answer", func() {
 				kit.Refuse(w, code)
 			case query.Has("watch") && query.Has("labelSelector"):
 				mute(w, r, next)
-			case query.Has("watch") && cutReplay && !cut.Swap(true):
-				w.Header().Set("Content-Type", "application/json")
-				Expect(http.NewResponseController(w).Flush()).To(Succeed())
-				time.Sleep(1500 * time.Millisecond) // longer than a whole replay takes
-				p.toRemote.Cut()
-				p.toRemote.Heal()
+			case query.Has("watch") && breakReplay != nil && !cut.Swap(true):
+				breakReplay(p.toRemote, w)
 			default:
 				next.ServeHTTP(w, r)
 			}
@@ -81,10 +85,59 @@ var _ = Describe("A pod whose create has no clear answer", func() {
 		job := p.submit("job", kit.Once)
 		job.await(beDisrupted())
 		Eventually(job.runs).Should(Equal(1))
-		Expect(cut.Load()).To(Equal(cutReplay))
+		Expect(cut.Load()).To(Equal(breakReplay != nil))
 	},
-		Entry("after a timeout", http.StatusGatewayTimeout, false),
-		Entry("after a 429 that is not the API server's", http.StatusTooManyRequests, false),
-		Entry("and the replay of its history is cut off", http.StatusGatewayTimeout, true),
+		Entry("after a timeout", http.StatusGatewayTimeout, nil),
+		Entry("after a 429 that is not the API server's", http.StatusTooManyRequests, nil),
+		Entry("and the replay of its history is cut off", http.StatusGatewayTimeout, func(to *path, w http.ResponseWriter) {
+			Expect(http.NewResponseController(w).Flush()).To(Succeed())
+			time.Sleep(wholeReplay)
+			to.Cut()
+			to.Heal()
+		}),
+		Entry("and the replay starts late and ends at once", http.StatusGatewayTimeout, func(*path, http.ResponseWriter) { time.Sleep(wholeReplay) }),
 	)
+
+	It("is not run again when the first create lands just before the second, and goes", func() {
+		p := offered()
+		var first atomic.Pointer[[]byte]
+		var landed atomic.Bool
+		p.toRemote.on("/namespaces/[^/]+/pods", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			switch query := r.URL.Query(); {
+			case query.Has("watch") && query.Has("labelSelector"):
+				mute(w, r, next)
+			case r.Method == http.MethodPost && first.Load() == nil && !query.Has("dryRun"):
+				first.Store(new(kit.Must(io.ReadAll(r.Body))))
+				kit.Refuse(w, http.StatusGatewayTimeout)
+			case r.Method == http.MethodPost && first.Load() != nil && !landed.Swap(true):
+				pods, reply := p.remote.CoreV1().Pods(p.namespace), httptest.NewRecorder()
+				create(pods, kit.Must(runtime.Decode(scheme.Codecs.UniversalDeserializer(), *first.Load())).(*corev1.Pod))
+				next.ServeHTTP(reply, r)
+				Expect(pods.Delete(ctx, "job", metav1.DeleteOptions{})).To(Succeed())
+				maps.Copy(w.Header(), reply.Header())
+				w.WriteHeader(reply.Code)
+				kit.Must(reply.Body.WriteTo(w))
+			default:
+				next.ServeHTTP(w, r)
+			}
+		})
+		p.serve()
+		job := p.submit("job", kit.Once)
+		job.await(beDisrupted())
+		Eventually(job.runs).Should(Equal(1))
+	})
+
+	It("fails if it was marked for another remote namespace, whose history says nothing here", func() {
+		p := offered()
+		first := p.serve()
+		version := p.run("other").twin().await().ResourceVersion
+		first.stop()
+		job := p.submit("job", kit.Once)
+		job.change(func(pod *corev1.Pod) {
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAttempt, string(pod.UID)+"/"+version+"/elsewhere")
+		})
+		p.serve()
+		job.await(beDisrupted())
+		Expect(job.runs()).To(BeZero())
+	})
 })

@@ -40,8 +40,8 @@ const (
 	AnnotationCopiedLabels      = Prefix + "labels"
 	AnnotationCopiedAnnotations = Prefix + "annotations"
 
-	// AnnotationAttempt marks a home pod whose remote create may have been sent. Its value is the pod's UID, a slash,
-	// and a remote resourceVersion from before that create.
+	// AnnotationAttempt marks a home pod whose remote create may have been sent. Its value is the pod's UID,
+	// a remote resourceVersion from before the create, and the remote namespace, with slashes between.
 	AnnotationAttempt = Prefix + "attempt"
 	// AnnotationRemoteNamespace and AnnotationRemoteNode tell users where a home pod runs.
 	AnnotationRemoteNamespace = Prefix + "remote-namespace"
