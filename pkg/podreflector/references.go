@@ -34,6 +34,11 @@ func translateReferences(spec *corev1.PodSpec, home, twin *corev1.Pod, to destin
 	}
 	for c := range reflector.Containers(spec) {
 		c.EnvFrom = slices.Insert(c.EnvFrom, 0, api) // first, so that the container's own variables win
+		// Some clusters' webhooks put their own API server into a container that does not name this variable.
+		const host = "KUBERNETES_SERVICE_HOST"
+		if !slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return env.Name == host }) {
+			c.Env = append(c.Env, corev1.EnvVar{Name: host, Value: "$(" + host + ")"})
+		}
 	}
 }
 

@@ -89,6 +89,14 @@ var _ = Describe("a translated spec", func() {
 		Expect(withMetadata(twin, home, somewhere())).To(BeNil())
 	})
 
+	DescribeTable("names the API server's variable once in a container, so that no webhook adds the lender's", func(own []corev1.EnvVar, value string) {
+		twin := translate(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Env: own}}}}, somewhere())
+		Expect(twin.Spec.Containers[0].Env).To(ConsistOf(corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: value}))
+	},
+		Entry("as its sources give it", nil, "$(KUBERNETES_SERVICE_HOST)"),
+		Entry("or as it does itself", []corev1.EnvVar{{Name: "KUBERNETES_SERVICE_HOST", Value: "own"}}, "own"),
+	)
+
 	It("names the fields that a remote drops, and tries no kept one again", func() {
 		var kept keptFields
 		sent := corev1.PodSpec{HostUsers: new(false), Containers: []corev1.Container{{Name: "a", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}}
