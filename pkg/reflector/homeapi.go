@@ -68,21 +68,21 @@ func (s *scope) holdAPI() []key {
 	service := func(context.Context, *corev1.Service) (*corev1.Service, time.Time, error) {
 		return &corev1.Service{Spec: corev1.ServiceSpec{
 			Type: corev1.ServiceTypeClusterIP, SessionAffinity: corev1.ServiceAffinityNone, InternalTrafficPolicy: new(corev1.ServiceInternalTrafficPolicyCluster),
-			Ports: []corev1.ServicePort{{Name: port, Protocol: corev1.ProtocolTCP, Port: 443, TargetPort: intstr.FromInt32(int32(s.API.Port))}},
+			Ports: []corev1.ServicePort{{Name: port, Protocol: corev1.ProtocolTCP, Port: 443, TargetPort: intstr.FromInt32(int32(s.api.Port))}},
 		}}, time.Time{}, nil
 	}
 	slice := func(ctx context.Context, _ *discoveryv1.EndpointSlice) (want *discoveryv1.EndpointSlice, renew time.Time, err error) {
-		ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", s.API.Host)
+		ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", s.api.Host)
 		if err != nil {
 			return nil, renew, err
 		}
-		if net.ParseIP(s.API.Host) == nil {
+		if net.ParseIP(s.api.Host) == nil {
 			renew = time.Now().Add(resolvePeriod)
 		}
 		want = &discoveryv1.EndpointSlice{
 			ObjectMeta:  metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: s.apiService(), discoveryv1.LabelManagedBy: remote.SliceManager}},
 			AddressType: discoveryv1.AddressTypeIPv6,
-			Ports:       []discoveryv1.EndpointPort{{Name: new(port), Protocol: new(corev1.ProtocolTCP), Port: new(int32(s.API.Port))}},
+			Ports:       []discoveryv1.EndpointPort{{Name: new(port), Protocol: new(corev1.ProtocolTCP), Port: new(int32(s.api.Port))}},
 		}
 		slices.SortFunc(ips, func(a, b netip.Addr) int { return a.Unmap().Compare(b.Unmap()) }) // IPv4 first
 		for _, ip := range ips {
@@ -96,7 +96,7 @@ func (s *scope) holdAPI() []key {
 		return want, renew, nil
 	}
 	keys := []key{
-		s.configMaps.hold(APIVariables, variables(s.API)),
+		s.configMaps.hold(APIVariables, variables(s.api)),
 		s.services.hold(s.apiService(), source[*corev1.Service]{constant, service}),
 		s.slices.hold(apiSlice, source[*discoveryv1.EndpointSlice]{constant, slice}),
 	}

@@ -63,7 +63,7 @@ func (s *scope) translation(ctx context.Context, policy *networkingv1.NetworkPol
 	s.note(read, input{kind: theTunnel})
 	tunnel := s.tunnel()
 	t := &policyTranslation{origin: s.remote.Origin.ID(), namespace: s.n.Home, namespaces: noting(s.Reflector, read, theNamespaces, s.home.Namespaces), routed: tunnel != nil && !tunnel.WireGuard()}
-	t.api, _ = netip.ParseAddr(s.API.Host) // a name is in no block
+	t.api, _ = netip.ParseAddr(s.api.Host) // a name is in no block
 	// The name server outlasts its tunnel while pods use it.
 	if tunnel.WireGuard() || slices.ContainsFunc(s.n.Pods.All(), remote.TunnelDNS) {
 		t.nameServers = remote.TunnelNamespace(s.remote.Origin.HomeID)

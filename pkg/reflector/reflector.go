@@ -30,8 +30,8 @@ type Reflector struct {
 	opened       work.Queue[string]
 	// offer is the last known, so that its removal changes no class.
 	offer atomic.Pointer[v1alpha1.ResourceOfferSpec]
-	// API is where offloaded pods reach the home API server.
-	API Address
+	// api is where offloaded pods reach the home API server.
+	api Address
 
 	// These start the home watch of a kind, which many peerings never need.
 	configMaps, secrets func() *live.Cache[*live.Stamp]
@@ -49,7 +49,7 @@ type Reflector struct {
 
 // New returns a reflector that follows both clusters until ctx ends.
 func New(ctx context.Context, h *home.Cluster, r *remote.Cluster, api Address, events record.EventRecorder) *Reflector {
-	f := &Reflector{home: h, remote: r, API: api, events: events, queue: work.NewQueue[key](ctx, "dependencies"), scopes: map[string]*scope{}}
+	f := &Reflector{home: h, remote: r, api: api, events: events, queue: work.NewQueue[key](ctx, "dependencies"), scopes: map[string]*scope{}}
 	f.publications, f.opened = work.NewQueue[publication](ctx, "publications"), work.NewQueue[string](ctx, "leftovers")
 	f.configMaps = followOriginals(ctx, f, h.ConfigMaps, func(s *scope, name string) key { return key{s.configMaps, ConfigMapName(name)} })
 	f.secrets = followOriginals(ctx, f, h.Secrets, func(s *scope, name string) key { return key{s.secrets, name} })

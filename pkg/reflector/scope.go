@@ -2,9 +2,9 @@ package reflector
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"peerlet.dev/peerlet/pkg/live"
@@ -109,16 +109,17 @@ func (f *Reflector) findLeftovers(ctx context.Context, namespace string) error {
 		return nil
 	}
 	client := s.remote.NetworkingV1()
-	return errors.Join(startIfAny(ctx, s.n, client.NetworkPolicies(s.n.Name), s.policies), startIfAny(ctx, s.n, client.Ingresses(s.n.Name), s.ingresses))
+	policiesErr, ingressesErr := startIfAny(ctx, s.n, client.NetworkPolicies(s.n.Name), s.policies), startIfAny(ctx, s.n, client.Ingresses(s.n.Name), s.ingresses)
+	if apierrors.IsForbidden(policiesErr) {
+		f.opened.AddAfter(namespace, 10*time.Second) // a leftover policy goes on allowing traffic, so the right is awaited
+	}
+	return utilerrors.FilterOut(utilerrors.NewAggregate([]error{policiesErr, ingressesErr}), apierrors.IsForbidden)
 }
 
 func startIfAny[L runtime.Object, T live.Resource](ctx context.Context, n *remote.Namespace, copies live.Source[L], start func() *kind[T]) error {
-	left, err := copies.List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(n.Labels), Limit: 1})
+	left, err := copies.List(ctx, metav1.ListOptions{LabelSelector: n.Selector, Limit: 1})
 	if err == nil && meta.LenList(left) > 0 {
 		start()
-	}
-	if apierrors.IsForbidden(err) {
-		return nil
 	}
 	return err
 }

@@ -18,8 +18,9 @@ import (
 // namespace are enough for them.
 type Namespace struct {
 	Home, Name string
-	// Labels mark our objects here, and must not be changed.
-	Labels map[string]string
+	// Labels mark our objects here, and must not be changed. Selector matches them.
+	Labels   map[string]string
+	Selector string
 
 	Pods       *live.Cache[*corev1.Pod]
 	ConfigMaps *live.Cache[*corev1.ConfigMap]
@@ -59,7 +60,7 @@ func (c *Cluster) watch(home, name string) *Namespace {
 	ctx, cancel := context.WithCancel(c.lifetime)
 	core, ours := c.CoreV1(), live.Filter{Labels: c.selector(home)}
 	return &Namespace{
-		Home: home, Name: name, Labels: c.Origin.Labels(home), lifetime: ctx, close: cancel,
+		Home: home, Name: name, Labels: c.Origin.Labels(home), Selector: ours.Labels, lifetime: ctx, close: cancel,
 		Pods:       live.Watch(ctx, core.Pods(name), ours, trimPod),
 		ConfigMaps: live.Watch[*corev1.ConfigMap](ctx, core.ConfigMaps(name), ours),
 		Secrets:    live.Watch[*corev1.Secret](ctx, core.Secrets(name), ours),

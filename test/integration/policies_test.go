@@ -2,6 +2,7 @@ package integration
 
 import (
 	"net/http"
+	"sync/atomic"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -39,7 +40,7 @@ var _ = Describe("A home NetworkPolicy", func() {
 		twin.awaitGone()
 	})
 
-	It("costs no remote watch until one selects a pod, and loses its copy if it went while no process ran", func() {
+	DescribeTable("costs no remote watch until one selects a pod, and loses its copy if it went while no process ran", func(denied bool) {
 		p := offered().declare("4")
 		watches := p.toRemote.sent(`^GET .*/networkpolicies\?.*watch=true`)
 		process := p.embed()
@@ -51,9 +52,20 @@ var _ = Describe("A home NetworkPolicy", func() {
 		Eventually(watches).ShouldNot(BeEmpty())
 		process.stop()
 		original.delete()
+		var denials atomic.Int32
+		p.toRemote.on("^GET .*/networkpolicies", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if denied && denials.Add(1) == 1 {
+				kit.Refuse(w, http.StatusForbidden)
+			} else {
+				next.ServeHTTP(w, r)
+			}
+		})
 		p.embed()
 		twin.awaitGone()
-	})
+	},
+		Entry("at the next start", false),
+		Entry("once the right to list them is back", true),
+	)
 
 	It("follows changes of itself, of pods' labels and of namespaces' labels", func() {
 		p := served()
