@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/remote"
 )
 
 // kubeletConditions are those that a kubelet owns, and so follow the remote's.
@@ -26,6 +27,10 @@ func mirrorConditions(pod, twin *corev1.Pod, v view) {
 			continue
 		}
 		state := *found
+		// A kubelet may report the end before the sandbox's, and an ended pod's status is not written again.
+		if kind == corev1.PodReadyToStartContainers && remote.Ended(twin) {
+			state.Status = corev1.ConditionFalse
+		}
 		if state.ObservedGeneration = status.ObservedGeneration; kind == corev1.PodReady && state.Status == corev1.ConditionTrue {
 			if reason, message := notReady(pod, twin, v); reason != "" {
 				state.Status, state.Reason, state.Message = corev1.ConditionFalse, reason, message
