@@ -2,6 +2,7 @@ package peering
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -45,6 +46,13 @@ func (e election) term(ctx context.Context, lead func(context.Context)) {
 		LeaseMeta: metav1.ObjectMeta{Namespace: e.home.Namespace, Name: e.name}, Client: e.home.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: e.replica.identity},
 	}}
+	racing, lose := context.WithCancel(ctx)
+	defer lose()
+	e.home.Leases().Follow(racing, e.name, func(_, current *coordinationv1.Lease) {
+		if current != nil && !slices.Contains([]string{"", e.replica.identity, holder(vacant)}, holder(current.Spec)) {
+			lose()
+		}
+	})
 	won := make(chan context.Context, 1)
 	// The elector outlives ctx, so that the lease is renewed until lead has stopped.
 	electing, resign := context.WithCancel(work.Quiet(context.WithoutCancel(ctx)))
@@ -62,12 +70,14 @@ func (e election) term(ctx context.Context, lead func(context.Context)) {
 		lead(leading)
 		stop()
 	case <-time.After(renewPeriod):
-	case <-ctx.Done():
+	case <-racing.Done():
 	}
 	resign()
 	elector.Wait()
 	lock.release(ctx)
 }
+
+func holder(lease coordinationv1.LeaseSpec) string { return ptr.Deref(lease.HolderIdentity, "") }
 
 // awaitVacancy returns the lease once it is free, expired or our predecessor's, and it is this replica's turn.
 func (e election) awaitVacancy(ctx context.Context) (coordinationv1.LeaseSpec, bool) {
@@ -91,7 +101,7 @@ func (e election) awaitVacancy(ctx context.Context) (coordinationv1.LeaseSpec, b
 			spec = lease.Spec
 		}
 		vacantFor := time.Since(seen)
-		if holder := ptr.Deref(spec.HolderIdentity, ""); holder != "" && !strings.HasPrefix(holder, e.replica.place) {
+		if holder(spec) != "" && !strings.HasPrefix(holder(spec), e.replica.place) {
 			vacantFor -= leaseDuration
 		}
 		wait := e.replica.take(vacantFor)

@@ -144,7 +144,8 @@ var _ = DescribeTable("a Service in the namespace bank", func(rules string, chan
 	current := old.DeepCopy()
 	change(current)
 	f.servicesChanged(old, current)
-	Expect(read.changes() > 0).To(Equal(translatedAgain))
+	again := read.changes() > 0
+	Expect(again).To(Equal(translatedAgain))
 },
 	Entry("concerns a policy for egress to there", "egress: [{to: [{namespaceSelector: {}}]}]", reselect, true),
 	Entry("and one for a port anywhere", "egress: [{ports: [{port: 80}]}]", reselect, true),

@@ -39,7 +39,7 @@ var _ = Describe("The Helm chart", func() {
 		Expect(succeeds(i.program("peer "+i.peer+" --remote", lentKubeconfig()))).To(HavePrefix("Node " + i.peer + " is Ready"))
 		s := on(i.peer)
 		s.start("p", script("echo hello; "+idle))
-		Expect(s.awaitLog("p", "hello")).To(Equal("hello"))
+		Expect(s.awaitLog("hello")).To(Equal("hello"))
 		Expect(s.sh("p", "hostname")).To(Equal("p"))
 		there := remote.in(s.namespace)
 		before := there.containers()

@@ -113,7 +113,7 @@ var _ = Describe("In the remote cluster", func() {
 		It("a plain drain works, and fails a pod that exits 0 on SIGTERM", func() {
 			s := on(virtualNode)
 			node := s.start("p", kit.Once, trapping("exit 0")).Annotations[v1alpha1.AnnotationRemoteNode]
-			s.awaitLog("p", "up")
+			s.awaitLog("up")
 			remote.cordon(node)
 			remote.kubectl("drain --ignore-daemonsets --timeout 2m " + node)
 			s.await("p", "^Failed/RemotePodEvicted .*DisruptionTarget=True.* main:Completed/0")

@@ -153,15 +153,15 @@ func (s scope) log(name, container string) string {
 	return strings.TrimSpace(string(kit.Must(s.pods().GetLogs(name, &corev1.PodLogOptions{Container: container}).DoRaw(ctx))))
 }
 
-// awaitLog returns the main container's log once it ends so. A container is Ready before its script has done anything.
-func (s scope) awaitLog(name, ending string) string {
+// awaitLog returns the log of pod p's main container once it ends so. A container is Ready before its script has done anything.
+func (s scope) awaitLog(ending string) string {
 	GinkgoHelper()
 	var log string
 	Eventually(func() (string, error) {
-		raw, err := s.pods().GetLogs(name, &corev1.PodLogOptions{Container: "main"}).DoRaw(ctx)
+		raw, err := s.pods().GetLogs("p", &corev1.PodLogOptions{Container: "main"}).DoRaw(ctx)
 		log = strings.TrimSpace(string(raw))
 		return log, err
-	}).Should(HaveSuffix(ending), "pod %s/%s", s.namespace, name)
+	}).Should(HaveSuffix(ending), "pod %s/p", s.namespace)
 	return log
 }
 

@@ -64,7 +64,7 @@ var _ = Describe("A pod's status", func() {
 
 var _ = Describe("Deleting a pod", func() {
 	remove := func(s scope, seconds int64) {
-		s.awaitLog("p", "up")
+		s.awaitLog("up")
 		Expect(s.pods().Delete(ctx, "p", metav1.DeleteOptions{GracePeriodSeconds: &seconds})).To(Succeed())
 	}
 
@@ -72,14 +72,14 @@ var _ = Describe("Deleting a pod", func() {
 		s.start("p", trapping("echo TERM; until [ -e /tmp/end ]; do sleep 1; done; exit"),
 			container(`lifecycle: {preStop: {exec: {command: [sh, -c, "echo hook >/proc/1/fd/1"]}}}`))
 		remove(s, 3600)
-		log := s.awaitLog("p", "TERM")
+		log := s.awaitLog("TERM")
 		s.end("p")
 		s.awaitGone("p")
 		return log
 	})
 	Same("waits for the request's grace period, not the spec's", "true", func(s scope) string {
 		s.start("p", trapping("echo TERM"), spec("terminationGracePeriodSeconds: 1"))
-		s.awaitLog("p", "up")
+		s.awaitLog("up")
 		asked := time.Now()
 		remove(s, 10)
 		s.awaitGone("p")

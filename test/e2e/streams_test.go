@@ -42,7 +42,7 @@ func (s sizes) Next() *remotecommand.TerminalSize { return <-s }
 var _ = Describe("kubectl logs", func() {
 	written := func(s scope) {
 		s.start("p", script("seq 3; "+idle))
-		s.awaitLog("p", "3")
+		s.awaitLog("3")
 	}
 
 	Same("takes --tail, also of zero, and --limit-bytes", "2\n3||1\n2\n3|1", func(s scope) string {
@@ -61,7 +61,7 @@ var _ = Describe("kubectl logs", func() {
 	Same("takes --previous", "first second", func(s scope) string {
 		s.submit("p", mount("emptyDir: {}"), script("mkdir /v/ran 2>/dev/null && echo first && exit 1; echo second; "+idle))
 		s.await("p", `main:Running\+restarted`)
-		return s.kubectl("logs p --previous") + " " + s.awaitLog("p", "second")
+		return s.kubectl("logs p --previous") + " " + s.awaitLog("second")
 	})
 	Same("takes --container, --all-containers and --prefix", "a\n[pod/p/init] a\n[pod/p/main] b", func(s scope) string {
 		s.run("p", "echo b >&2", initContainer("init", "echo a", ""))

@@ -18,7 +18,8 @@ import (
 )
 
 var _ = Describe("A home NetworkPolicy", func() {
-	deny := func(p *peer, app string) (original, twin handle[*networkingv1.NetworkPolicy]) {
+	deny := func(p *peer) (original, twin handle[*networkingv1.NetworkPolicy]) {
+		const app = "db"
 		spec := networkingv1.NetworkPolicySpec{PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}}
 		return create(p.home.NetworkingV1().NetworkPolicies(p.namespace), &networkingv1.NetworkPolicy{ObjectMeta: named(app), Spec: spec}),
 			object(p.remote.NetworkingV1().NetworkPolicies(p.namespace), app)
@@ -27,7 +28,7 @@ var _ = Describe("A home NetworkPolicy", func() {
 	It("is in place before a pod that it selects, which waits while the remote refuses it, and goes with that pod", func() {
 		p := offered()
 		p.toRemote.on("^POST .*/networkpolicies", refuse(http.StatusForbidden))
-		_, twin := deny(p, "db")
+		_, twin := deny(p)
 		p.serve()
 		db, web := p.submit("db"), p.run("web")
 		db.await(say("NetworkPolicy"))
@@ -44,7 +45,7 @@ var _ = Describe("A home NetworkPolicy", func() {
 		p := offered().declare("4")
 		watches := p.toRemote.sent(`^GET .*/networkpolicies\?.*watch=true`)
 		process := p.embed()
-		original, twin := deny(p, "db")
+		original, twin := deny(p)
 		p.run("web")
 		Expect(watches()).To(BeEmpty())
 		p.run("db")
@@ -70,7 +71,7 @@ var _ = Describe("A home NetworkPolicy", func() {
 	It("follows changes of itself, of pods' labels and of namespaces' labels", func() {
 		p := served()
 		web := p.run("web")
-		original, twin := deny(p, "db")
+		original, twin := deny(p)
 		Consistently(twin.exists).Should(BeFalse())
 		web.change(func(pod *corev1.Pod) { pod.Labels["app"] = "db" })
 		twin.await()
@@ -89,7 +90,7 @@ var _ = Describe("A home NetworkPolicy", func() {
 		p := offered().declare("4")
 		watches, said := p.toHome.sent(`^GET /api/v1/pods\?.*status.phase`), p.said()
 		p.addWireGuard().embed()
-		original, twin := deny(p, "db")
+		original, twin := deny(p)
 		p.run("db")
 		Expect(watches()).To(BeEmpty())
 		client := p.submit("client", func(pod *corev1.Pod) { pod.Spec.NodeName = "real" })
