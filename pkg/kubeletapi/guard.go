@@ -2,6 +2,7 @@ package kubeletapi
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +20,7 @@ import (
 	"peerlet.dev/peerlet/pkg/home"
 )
 
-// verdictLife is how long a caller's rights are remembered once confirmed.
+// verdictLife is how long a caller's identity and rights are remembered once confirmed.
 const verdictLife = 30 * time.Second
 
 var errUnauthenticated = errors.New("no valid client certificate or token")
@@ -26,10 +28,14 @@ var errUnauthenticated = errors.New("no valid client certificate or token")
 // guard has the home cluster say who a caller is and what they may do, as a kubelet does.
 type guard struct {
 	Config
-	allowed *cache.LRUExpireCache
+	users, allowed *cache.LRUExpireCache
+	// reviews keeps strangers' tokens from flooding the home API server.
+	reviews *rate.Limiter
 }
 
-func newGuard(config Config) guard { return guard{config, cache.NewLRUExpireCache(256)} }
+func newGuard(config Config) guard {
+	return guard{config, cache.NewLRUExpireCache(256), cache.NewLRUExpireCache(256), rate.NewLimiter(10, 20)}
+}
 
 // require admits callers who have the verb on any of these subresources of the node.
 func (g guard) require(verb string, next http.Handler, subresources ...string) http.Handler {
@@ -71,12 +77,25 @@ func (g guard) authenticate(r *http.Request) (authenticationv1.UserInfo, error) 
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return authenticationv1.UserInfo{}, errUnauthenticated
 	}
-	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
-	review, err := g.Home.AuthenticationV1().TokenReviews().Create(r.Context(), review, metav1.CreateOptions{})
-	if err == nil && !review.Status.Authenticated {
-		err = errUnauthenticated
+	return g.bearer(r.Context(), token)
+}
+
+func (g guard) bearer(ctx context.Context, token string) (none authenticationv1.UserInfo, err error) {
+	digest := sha256.Sum256([]byte(token))
+	if user, known := g.users.Get(digest); known {
+		return user.(authenticationv1.UserInfo), nil
 	}
-	return review.Status.User, err
+	if err := g.reviews.Wait(ctx); err != nil {
+		return none, err
+	}
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
+	if review, err = g.Home.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{}); err != nil {
+		return none, err
+	} else if !review.Status.Authenticated {
+		return none, errUnauthenticated
+	}
+	g.users.Add(digest, review.Status.User, verdictLife)
+	return review.Status.User, nil
 }
 
 // clientCAs never returns a nil pool, which would mean the system's roots.

@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -69,12 +70,23 @@ func Summarise[O any, T Object, L runtime.Object](ctx context.Context, source So
 func fill[O any, T Object, L runtime.Object](ctx context.Context, source Source[L], filter Filter, into store[O, T]) {
 	log := klog.FromContext(ctx)
 	var example O
+	var failures atomic.Int32
+	// The reflector asks again within two seconds, whatever the answer was.
+	pace := func(ctx context.Context, err error) {
+		if pause := work.Overload(err, int(failures.Load())); pause > 0 {
+			into.cache.fail(err)
+			failures.Add(1)
+			work.Sleep(ctx, pause)
+		} else if err == nil {
+			failures.Store(0)
+		}
+	}
 	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			// No version asks for a consistent list: a new leader must not start from before the old one's writes.
 			options.LabelSelector, options.FieldSelector, options.ResourceVersion = filter.Labels, filter.Fields, ""
 			page, err := source.List(ctx, options)
-			if err != nil {
+			if pace(ctx, err); err != nil {
 				return nil, err
 			}
 			return into.shrink(page)
@@ -85,6 +97,7 @@ func fill[O any, T Object, L runtime.Object](ctx context.Context, source Source[
 			if err != nil && apierrors.ReasonForError(err) == metav1.StatusReasonUnknown {
 				into.cache.fail(err) // the reflector retries a refused connection without returning
 			}
+			pace(ctx, err)
 			return events, err
 		},
 	}, example, into, cache.ReflectorOptions{Name: "cache", Backoff: &wait.Backoff{Duration: time.Second, Jitter: 1}})

@@ -46,7 +46,10 @@ func (p *LiqoNodeProvider) evict(ctx context.Context) {
 		}
 		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 		errs := make([]error, len(pods))
-		workqueue.ParallelizeUntil(ctx, 16, len(pods), func(i int) { errs[i] = p.evictPod(ctx, pods[i]) })
+		workqueue.ParallelizeUntil(ctx, 16, len(pods), func(i int) {
+			errs[i] = p.evictPod(ctx, pods[i])
+			work.Sleep(ctx, work.Overload(errs[i], 0))
+		})
 		for i, err := range errs {
 			if err != nil && !reported[pods[i].UID] && ctx.Err() == nil {
 				reported[pods[i].UID] = true

@@ -54,6 +54,7 @@ type Reflector struct {
 func Run(ctx context.Context, config Config) {
 	r := &Reflector{Config: config, metrics: metrics.From(ctx), traces: map[types.UID]trace{}, forced: map[types.UID]bool{}}
 	r.queue = work.NewFairQueue(ctx, "pods", r.lane)
+	r.queue.Limit = r.Remote.PodWork
 	if !work.Retry(ctx, "home caches", func(ctx context.Context) error {
 		return live.Wait(ctx, r.Pods, r.Home.Namespaces(), r.Home.Offers(), r.Home.Tunnels())
 	}) {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -36,6 +37,8 @@ type Cluster struct {
 	Discovered live.Value[bool]
 	// Remapped turns true when this Cluster must be replaced by a new one; see ErrRemapped.
 	Remapped live.Value[bool]
+	// PodWork bounds the pods that are reconciled at once, over all of the peering's nodes.
+	PodWork *semaphore.Weighted
 
 	home     *home.Cluster
 	lifetime context.Context // of the caches
@@ -71,7 +74,7 @@ func Open(ctx context.Context, config *rest.Config, h *home.Cluster, origin Orig
 	}
 	h.Offers().Put(offer)
 	c := &Cluster{
-		Connection: connection, Origin: origin, home: h, lifetime: ctx,
+		Connection: connection, Origin: origin, PodWork: semaphore.NewWeighted(128), home: h, lifetime: ctx,
 		followers: map[*func(*Namespace)]struct{}{}, namespaces: map[string]*Namespace{},
 	}
 	c.verifier = Verifier{h, origin.HomeID, offer}

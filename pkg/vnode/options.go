@@ -42,7 +42,7 @@ func WithEventRecorder(recorder record.EventRecorder) Option {
 	return func(n *Node) { n.events = recorder }
 }
 
-// WithWorkers sets how many pods are reconciled at once.
+// WithWorkers sets how many pods are reconciled at once, up to the 128 that a peering allows.
 func WithWorkers(workers int) Option { return func(n *Node) { n.workers = workers } }
 
 // WithStatusErrorHandler is told of failed writes of the node's status. If it returns nil, the write is tried again.

@@ -1,11 +1,14 @@
 package work
 
+import "github.com/prometheus/client_golang/prometheus"
+
 // lanes is the order of a queue: each lane is first in, first out, and the lanes take turns.
 type lanes[K, L comparable] struct {
 	of    func(K) L
 	keys  map[L][]K
 	turns []L // the lanes that have keys
 	count int
+	depth prometheus.Gauge // shared by the queues of one name
 }
 
 func (l *lanes[K, L]) Touch(K)  {}
@@ -18,6 +21,7 @@ func (l *lanes[K, L]) Push(key K) {
 	}
 	l.keys[lane] = append(l.keys[lane], key)
 	l.count++
+	l.depth.Inc()
 }
 
 func (l *lanes[K, L]) Pop() K {
@@ -29,5 +33,6 @@ func (l *lanes[K, L]) Pop() K {
 		delete(l.keys, lane)
 	}
 	l.count--
+	l.depth.Dec()
 	return keys[0]
 }

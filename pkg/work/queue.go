@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
@@ -24,8 +25,11 @@ const (
 // Queue holds keys that need work. A key is never worked on twice at once.
 type Queue[K comparable] struct {
 	workqueue.TypedRateLimitingInterface[K]
-	depth  prometheus.Gauge
-	errors prometheus.Counter
+	// Limit, if set before Run, bounds the reconciles of all the queues that share it.
+	Limit *semaphore.Weighted
+
+	backoff workqueue.TypedRateLimiter[K]
+	errors  prometheus.Counter
 }
 
 // NewQueue returns a queue that lives until ctx ends. The name is for its metrics.
@@ -35,15 +39,16 @@ func NewQueue[K comparable](ctx context.Context, name string) Queue[K] {
 
 // NewFairQueue is NewQueue with lanes that take turns, so that a long one holds up no other. The function must not block.
 func NewFairQueue[K, L comparable](ctx context.Context, name string, lane func(K) L) Queue[K] {
-	ordered := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: &lanes[K, L]{of: lane, keys: map[L][]K{}}})
+	m := metrics.From(ctx)
+	ordered := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: &lanes[K, L]{of: lane, keys: map[L][]K{}, depth: m.QueueDepth.WithLabelValues(name)}})
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Queue: ordered})
-	queue := workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedMaxOfRateLimiter(
+	q := Queue[K]{errors: m.Errors.WithLabelValues(name), backoff: workqueue.NewTypedMaxOfRateLimiter(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[K](10*time.Millisecond, maxBackoff),
 		&workqueue.TypedBucketRateLimiter[K]{Limiter: rate.NewLimiter(200, 1000)},
-	), workqueue.TypedRateLimitingQueueConfig[K]{DelayingQueue: delaying})
-	context.AfterFunc(ctx, queue.ShutDown)
-	m := metrics.From(ctx)
-	return Queue[K]{queue, m.QueueDepth.WithLabelValues(name), m.Errors.WithLabelValues(name)}
+	)}
+	q.TypedRateLimitingInterface = workqueue.NewTypedRateLimitingQueueWithConfig(q.backoff, workqueue.TypedRateLimitingQueueConfig[K]{DelayingQueue: delaying})
+	context.AfterFunc(ctx, q.discard)
+	return q
 }
 
 // Run reconciles up to workers keys at a time until ctx ends, and retries failures with backoff. An idle queue holds
@@ -52,18 +57,17 @@ func (q Queue[K]) Run(ctx context.Context, workers int, reconcile func(context.C
 	lingering, abort := Outlive(ctx)
 	defer abort()
 	defer context.AfterFunc(ctx, q.ShutDown)()
+	defer q.discard()
 
 	var running sync.WaitGroup
 	defer running.Wait()
 	slots, handoff := make(chan struct{}, workers), make(chan K)
 	defer close(handoff)
-	defer q.depth.Set(0)
 	for {
 		key, closed := q.Get()
 		if closed || ctx.Err() != nil {
 			return
 		}
-		q.depth.Set(float64(q.Len()))
 		select {
 		case handoff <- key: // an idle worker has its stack grown already
 			continue
@@ -89,6 +93,15 @@ func (q Queue[K]) Run(ctx context.Context, workers int, reconcile func(context.C
 
 func (q Queue[K]) process(ctx context.Context, key K, reconcile func(context.Context, K) error) {
 	defer q.Done(key)
+	if q.Limit != nil {
+		if q.Limit.Acquire(ctx, 1) != nil {
+			return
+		}
+		defer q.Limit.Release(1)
+		if q.ShuttingDown() {
+			return
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := reconcile(ctx, key)
@@ -106,14 +119,18 @@ func (q Queue[K]) process(ctx context.Context, key K, reconcile func(context.Con
 	} else {
 		klog.FromContext(ctx).V(2).Info("Will retry", "key", key, "err", err)
 	}
-	seconds, asked := apierrors.SuggestsClientDelay(err)
-	if asked {
-		q.AddAfter(key, time.Duration(seconds)*time.Second)
-	} else {
-		q.AddRateLimited(key)
-	}
+	asked, _ := apierrors.SuggestsClientDelay(err)
+	q.AddAfter(key, max(q.backoff.When(key), time.Duration(asked)*time.Second))
 	// An overloaded server gains nothing if the worker goes on to ask about the next key.
-	if apierrors.IsTooManyRequests(err) {
-		Sleep(ctx, min(time.Duration(max(seconds, 1))*time.Second, maxBackoff))
+	if pause := Overload(err, 0); pause > 0 {
+		Sleep(ctx, pause)
+	}
+}
+
+// discard shuts the queue down and empties it, which takes its keys out of the depth.
+func (q Queue[K]) discard() {
+	q.ShutDown()
+	for closed := false; !closed; {
+		_, closed = q.Get()
 	}
 }
