@@ -53,7 +53,7 @@ func (l *lab) againstFloor(pods, rounds int, tokens bool) {
 		mostWrites = atMost(8.2)
 	}
 	l.report("writes for each pod", probe.Median(ours[writes]), "", mostWrites, fmt.Sprintf("floor %.2f", probe.Median(floors[writes])))
-	l.report("memory", probe.Median(ours[memory]), "MiB", mostMemory, fmt.Sprintf("floor %.0f", probe.Median(floors[memory])))
+	l.report("memory at its peak", probe.Median(ours[memory]), "MiB", mostMemory, fmt.Sprintf("floor %.0f", probe.Median(floors[memory])))
 }
 
 func (l *lab) turn(id, node string, pods int, tokens bool) (result [figures]float64) {
@@ -84,7 +84,7 @@ func (l *lab) turn(id, node string, pods int, tokens bool) (result [figures]floa
 	result[burst] = b.add(pods)
 	result[homeLoad], result[remoteLoad] = (allocated(l.home)-here)/float64(pods), (allocated(l.remote)-there)/float64(pods)
 	result[writes] = l.settled().since(before).writes("") / float64(pods)
-	result[cpu], result[memory] = (p.cpu()-used)*1000/float64(pods), p.memory()
+	result[cpu], result[memory] = (p.cpu()-used)*1000/float64(pods), p.peak()
 	p.profile(l.name+".heap", "heap?gc=1")
 	before = l.traffic()
 	result[removal] = b.remove(l.delete)

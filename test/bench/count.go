@@ -14,12 +14,15 @@ import (
 
 	"peerlet.dev/peerlet/pkg/live"
 	"peerlet.dev/peerlet/test/kit"
+	"peerlet.dev/peerlet/test/probe"
 )
 
 // tally follows how many pods of a batch a cluster has.
 type tally struct {
 	all, ready atomic.Int64
 	changed    chan struct{}
+	// waits has the seconds that each pod took to become Ready. It may be read once ready has counted them all.
+	waits []float64
 }
 
 type sighting struct {
@@ -34,7 +37,13 @@ func count(c *kit.Cluster, id string) *tally {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})}
 	})
+	seen := map[string]time.Time{}
 	pods.Subscribe(ctx, func(old, current *sighting) {
+		if old == nil {
+			seen[current.GetName()] = time.Now()
+		} else if current != nil && current.ready && !old.ready {
+			t.waits = append(t.waits, time.Since(seen[current.GetName()]).Seconds())
+		}
 		t.add(old, -1)
 		t.add(current, +1)
 		select {
@@ -53,6 +62,8 @@ func (t *tally) add(pod *sighting, sign int64) {
 		}
 	}
 }
+
+func (t *tally) slowest() float64 { return slices.Max(t.waits) / probe.Median(t.waits) }
 
 // await does not poll, which would blur the time of one pod.
 func (t *tally) await(count *atomic.Int64, want int) {
@@ -118,9 +129,13 @@ func (t traffic) since(before traffic) traffic {
 }
 
 // writes counts the changing requests to resources whose names start so. Leases are heartbeats, and do not count.
-func (t traffic) writes(resource string) (sum float64) {
+func (t traffic) writes(resource string) float64 {
+	return t.sum(resource, "POST", "PUT", "PATCH", "APPLY", "DELETE")
+}
+
+func (t traffic) sum(resource string, verbs ...string) (sum float64) {
 	for key, count := range t {
-		if fields := strings.Fields(key); slices.Contains([]string{"POST", "PUT", "PATCH", "APPLY", "DELETE"}, fields[1]) && fields[2] != "leases" && strings.HasPrefix(fields[2], resource) {
+		if fields := strings.Fields(key); slices.Contains(verbs, fields[1]) && fields[2] != "leases" && strings.HasPrefix(fields[2], resource) {
 			sum += count
 		}
 	}

@@ -23,6 +23,9 @@ func (l *lab) large() {
 	other.spread = 1
 	namespace(l.home, "other-0")
 	other.add(1)
+	warm := l.batch("warm-up", virtualNode) // or the first thousand would pay for the API servers' start
+	warm.add(200)
+	warm.remove(l.delete)
 	empty, nodeLease, ownLease := p.memory(), l.leaseAge(corev1.NamespaceNodeLease), l.leaseAge(home.DefaultNamespace)
 	firstTime := b.add(few) / few
 	firstMemory := (p.memory() - empty) / few
@@ -42,6 +45,7 @@ func (l *lab) large() {
 	l.report("time for each pod", restTime/firstTime, "x at 1,000", atMost(1), fmt.Sprintf("%.1f ms, from %.1f", restTime*1000, firstTime*1000))
 	l.report("memory for each pod", perPod/firstMemory, "x at 1,000", atMost(1), fmt.Sprintf("%.1f KiB, from %.1f; %.0f MiB in all", perPod*1024, firstMemory*1024, p.memory()))
 	l.report("longest that another namespace's pod took to get there", slowest, "s", atMost(10), "the remote scheduler then has a queue of its own")
+	l.report("slowest pod of the burst, over its median pod", b.here.slowest(), "x", target{}, "from the first sight of it to Ready")
 	l.report("worst age of the node's lease", nodeLease(), "s", atMost(20), "renewed every 10 s, lapses at 40")
 	l.report("worst age of the peering's lease", ownLease(), "s", atMost(10), "")
 	p.profile(l.name+".heap", "heap?gc=1")
@@ -63,7 +67,9 @@ func (l *lab) large() {
 	const rest = 20 * time.Second
 	used := p.cpu()
 	time.Sleep(rest)
-	l.report("at rest: writes in 20 s, leases aside", l.traffic().since(after).writes(""), "", atMost(0), fmt.Sprintf("%.1f%% of a core, %.0f MiB", (p.cpu()-used)/rest.Seconds()*100, p.memory()))
+	resting := l.traffic().since(after)
+	l.report("at rest: reads of pods in 20 s", resting.sum("pods", "GET", "LIST"), "", atMost(0), fmt.Sprintf("%.0f reads of namespaces, which is the health probe", resting.sum("namespaces", "GET", "LIST")))
+	l.report("at rest: writes in 20 s, leases aside", resting.writes(""), "", atMost(0), fmt.Sprintf("%.1f%% of a core, %.0f MiB", (p.cpu()-used)/rest.Seconds()*100, p.memory()))
 }
 
 // arrival creates a pod, and returns the seconds until the remote cluster has it. It asks, since a busy server's watches lag.

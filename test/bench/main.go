@@ -33,8 +33,8 @@ type benchmark struct {
 
 var cases = []benchmark{
 	{"1000", 0, func(l *lab) { l.againstFloor(1000, rounds(3), false) }},
-	{"5000", 0, func(l *lab) { l.againstFloor(5000, rounds(1), false) }},
-	{"tokens", 0, func(l *lab) { l.againstFloor(1000, rounds(1), true) }},
+	{"5000", 0, func(l *lab) { l.againstFloor(5000, rounds(2), false) }},
+	{"tokens", 0, func(l *lab) { l.againstFloor(1000, rounds(2), true) }},
 	{"realistic", 0, (*lab).realistic},
 	{"10000", 0, (*lab).large},
 	{"crowd", 0, (*lab).crowd},

@@ -8,12 +8,14 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
 	"peerlet.dev/peerlet/test/kit"
 )
 
-// realistic gives each of 200 namespaces a ConfigMap, a Secret, a Deployment of three and a Job of two.
+// realistic labels 200 namespaces for the webhook, and gives each a ConfigMap, a Secret, a Deployment of three and a Job of two.
 func (l *lab) realistic() {
 	const namespaces, replicas, parallelism = 200, 3, 2
 	const pods = namespaces * (replicas + parallelism)
@@ -22,6 +24,8 @@ func (l *lab) realistic() {
 	team := func(i int) string { return fmt.Sprint("team-", i) }
 	parallel(namespaces, func(i int) {
 		namespace(l.home, team(i))
+		kit.Must(l.home.CoreV1().Namespaces().Patch(ctx, team(i), types.MergePatchType,
+			fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, v1alpha1.LabelOffload, v1alpha1.OffloadAlways), metav1.PatchOptions{}))
 		content := map[string]string{"config": strings.Repeat(team(i)+"\n", 200)}
 		create(l.home.CoreV1().ConfigMaps(team(i)), &corev1.ConfigMap{ObjectMeta: named("app"), Data: content})
 		create(l.home.CoreV1().Secrets(team(i)), &corev1.Secret{ObjectMeta: named("app"), StringData: content})
@@ -43,7 +47,7 @@ func (l *lab) realistic() {
 	l.report("1,000 pods in 200 new namespaces Ready", seconds, "s", target{}, "")
 	l.report("pod writes for each pod", traffic.writes("pods")/pods, "", target{}, fmt.Sprintf("%.1f writes of any kind, the controllers' included", traffic.writes("")/pods))
 	l.report("CPU for each pod", (p.cpu()-used)*1000/pods, "ms", target{}, "")
-	l.report("memory", p.memory(), "MiB", target{}, "")
+	l.report("memory at its peak", p.peak(), "MiB", target{}, "")
 	p.profile(l.name+".heap", "heap?gc=1")
 	p.profile(l.name+".txt", "heap?debug=1")
 }
