@@ -30,7 +30,7 @@ func main() {
 		describeCommand(&commands, command)
 	}
 
-	fmt.Fprint(&resources, generated, "# Custom resources\n\nBoth are in `peerlet.dev/v1alpha1`, in Peerlet's namespace, and named as their virtual node.\n")
+	fmt.Fprint(&resources, generated, "# Custom resources\n\nBoth are in `peerlet.dev/v1alpha1`, in Peerlet's namespace, and named as their peering.\n")
 	files, err := filepath.Glob("deployments/peerlet/crds/*.yaml")
 	check(err)
 	for _, file := range files {

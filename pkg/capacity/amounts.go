@@ -11,6 +11,11 @@ import (
 
 func extended(name corev1.ResourceName) bool { return strings.Contains(string(name), "/") }
 
+// InBytes reports whether a resource is measured in bytes.
+func InBytes(name corev1.ResourceName) bool {
+	return name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+}
+
 // share rounds down: CPU to thousandths, bytes to mebibytes, and what is counted to whole units. It keeps one of a
 // counted resource, or the only GPU of a cluster could never be had.
 func share(name corev1.ResourceName, free resource.Quantity, percent int64) resource.Quantity {
@@ -21,7 +26,7 @@ func share(name corev1.ResourceName, free resource.Quantity, percent int64) reso
 	switch {
 	case name == corev1.ResourceCPU:
 		return *resource.NewMilliQuantity(part(free.MilliValue()), resource.DecimalSI)
-	case name == corev1.ResourceMemory, name == corev1.ResourceEphemeralStorage, strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
+	case InBytes(name):
 		return *resource.NewQuantity(part(free.Value())&^(1<<20-1), resource.BinarySI)
 	}
 	return *resource.NewQuantity(max(part(free.Value()), min(free.Value(), percent, 1)), resource.DecimalSI)

@@ -56,8 +56,10 @@ To test the ways between the clusters it briefly runs a pod on one Ready node of
 		Example:           "  virtual-kubelet check\n  virtual-kubelet check --home home.kubeconfig --remote spare.kubeconfig",
 		ValidArgsFunction: o.completePeers,
 		RunE: func(command *cobra.Command, names []string) error {
-			if o.single = o.namesRemote(command); o.single && len(names) > 0 {
-				o.nodeName = names[0]
+			if o.single = o.namesRemote(command); o.single {
+				if err := o.takeName(names); err != nil {
+					return err
+				}
 			}
 			if err := o.validate(); err != nil {
 				return err

@@ -41,6 +41,20 @@ var _ = Describe("the command line", func() {
 		Expect(exec.Command("sh", "-c", "printf %s "+quote(word)).Output()).To(BeEquivalentTo(word))
 	}, Entry(nil, "/a b/it's"), Entry(nil, "$HOME`id`;*"), Entry(nil, "plain-1.0"), Entry(nil, "line\n"))
 
+	DescribeTable("prints an amount", func(name corev1.ResourceName, given, want string) {
+		Expect(amount(name, resource.MustParse(given))).To(Equal(want))
+	},
+		Entry(nil, corev1.ResourceMemory, "32Mi", "32Mi"), Entry(nil, corev1.ResourceMemory, "2G", "1.9Gi"),
+		Entry(nil, corev1.ResourceCPU, "10m", "0.01"), Entry(nil, corev1.ResourcePods, "1Ki", "1024"),
+	)
+
+	DescribeTable("drops no name in silence", func(args ...string) {
+		command := Program{}.Command()
+		command.SetArgs(append(args, "--remote", "unread"))
+		command.SetErr(GinkgoWriter)
+		Expect(command.Execute()).To(MatchError(ContainSubstring(`both "a" and "b"`)))
+	}, Entry(nil, "check", "a", "b"), Entry(nil, "peer", "b", "--node-name", "a"))
+
 	It("has an example in the help of every command", func() {
 		root := Program{}.Command()
 		for _, command := range append(root.Commands(), root) {

@@ -56,7 +56,18 @@ func (o *options) peerFlags(flags *pflag.FlagSet) {
 	o.remoteFlags(flags)
 	flags.StringVar(&o.nodeName, "node-name", "", "`name` of the virtual node and its offer (default: from the remote context)")
 	flags.StringSliceVar(&o.remoteNamespaces, "remote-namespace", nil, "run a home namespace's pods in this remote one, as `HOME=REMOTE`; may be repeated")
-	flags.StringVar(&o.network, "network", "", "pod network: `none`, wireguard for a tunnel, or routed where pod addresses already route (default: as it is, at first none)")
+	flags.StringVar(&o.network, "network", "", "`kind` of pod network: none, wireguard for a tunnel, or routed where pod addresses already route (default: as it is, at first none)")
+}
+
+// takeName lets an argument name the one peer, as --node-name does.
+func (o *options) takeName(args []string) error {
+	for _, name := range args {
+		if o.nodeName != "" && o.nodeName != name {
+			return fmt.Errorf("one remote cluster takes one name, but both %q and %q were given", o.nodeName, name)
+		}
+		o.nodeName = name
+	}
+	return nil
 }
 
 func (o *options) addressFlags(flags *pflag.FlagSet) {

@@ -33,8 +33,9 @@ Run it again to replace the kubeconfig. A process without --remote, such as the 
   virtual-kubelet peer --remote team.kubeconfig --remote-namespace batch=team-a --export`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			if o.single = true; len(args) > 0 {
-				o.nodeName = args[0]
+			o.single = true
+			if err := o.takeName(args); err != nil {
+				return err
 			}
 			if err := o.validate(); err != nil {
 				return err

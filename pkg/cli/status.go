@@ -114,7 +114,7 @@ func (o *options) renderPeer(to io.Writer, peer report.Peer) {
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	for _, name := range slices.Sorted(maps.Keys(peer.Offered)) {
 		if offered, used := peer.Offered[name], peer.Used[name]; !used.IsZero() || !offered.IsZero() && name != corev1.ResourceEphemeralStorage {
-			fmt.Fprintf(table, "  %s\t%s %s of %s\n", name, bar(used, offered), amount(used), bound(name, offered))
+			fmt.Fprintf(table, "  %s\t%s %s of %s\n", name, bar(used, offered), amount(name, used), bound(name, offered))
 		}
 	}
 	for _, node := range peer.Nodes {
@@ -150,12 +150,16 @@ func bound(name corev1.ResourceName, offered resource.Quantity) string {
 	if capacity.IsAmple(name, offered) {
 		return "no known limit"
 	}
-	return amount(offered)
+	return amount(name, offered)
 }
 
-func amount(quantity resource.Quantity) string {
-	if quantity.Format == resource.BinarySI {
-		return fmt.Sprintf("%.1fGi", quantity.AsApproximateFloat64()/(1<<30))
+func amount(name corev1.ResourceName, quantity resource.Quantity) string {
+	switch size := quantity.AsApproximateFloat64(); {
+	case !capacity.InBytes(name):
+		return strconv.FormatFloat(float64(quantity.MilliValue())/1000, 'f', -1, 64)
+	case size < 1<<30:
+		return fmt.Sprintf("%.0fMi", size/(1<<20))
+	default:
+		return fmt.Sprintf("%.1fGi", size/(1<<30))
 	}
-	return strconv.FormatFloat(float64(quantity.MilliValue())/1000, 'f', -1, 64)
 }

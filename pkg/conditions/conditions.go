@@ -90,7 +90,7 @@ func (f Facts) ready() (corev1.ConditionStatus, string, string) {
 	case f.FaultReason != "":
 		return corev1.ConditionFalse, "Remote" + f.FaultReason, f.FaultMessage
 	case f.Group == nil:
-		return corev1.ConditionFalse, "CapacityUnknown", "the ResourceOffer's capacity is not worked out yet; see its conditions"
+		return corev1.ConditionFalse, v1alpha1.ReasonCapacityUnknown, "the ResourceOffer's capacity is not worked out yet; see its conditions"
 	case f.Tunnel.Down():
 		_, reason, message := f.networkUnavailable()
 		return corev1.ConditionFalse, reason, message
@@ -118,7 +118,7 @@ func (f Facts) networkUnavailable() (corev1.ConditionStatus, string, string) {
 func (f Facts) pressure(kind corev1.NodeConditionType) (corev1.ConditionStatus, string, string) {
 	switch {
 	case f.Group == nil:
-		return corev1.ConditionUnknown, "CapacityUnknown", "the remote nodes have not been read yet"
+		return corev1.ConditionUnknown, v1alpha1.ReasonCapacityUnknown, "the remote nodes have not been read yet"
 	case slices.Contains(f.Group.Pressures, kind):
 		return corev1.ConditionTrue, "RemoteHas" + string(kind), "every usable remote node reports " + string(kind)
 	}

@@ -69,6 +69,13 @@ func (c *Cache[T]) All() (all []T) {
 	return all
 }
 
+// Empty reports whether there is no object.
+func (c *Cache[T]) Empty() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.objects) == 0
+}
+
 // Version returns the resourceVersion that the watch has reached.
 func (c *Cache[T]) Version() string {
 	c.mu.RLock()

@@ -9,22 +9,28 @@ import (
 // FromInformer feeds a cache from a caller's informer, with the objects that match, until ctx ends.
 func FromInformer[T Resource](ctx context.Context, informer cache.SharedIndexInformer, match func(T) bool) (*Cache[T], error) {
 	c := newCache[T]()
+	remove := func(namespace, name string, last T) {
+		c.write.Lock()
+		defer c.write.Unlock()
+		var none T
+		if old := c.Get(namespace, name); old != none {
+			c.commit(Either(old, last), none)
+			c.reach(Either(old, last).GetResourceVersion())
+		}
+	}
 	changed := func(object T) {
+		var none T
 		if match(object) {
 			c.apply(c.set, object)
+		} else {
+			remove(object.GetNamespace(), object.GetName(), none) // a new list can show a namesake in its place
 		}
 	}
 	registration, err := cache.NewTypedSharedIndexInformer[T](informer).AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
 		AddFunc:    changed,
 		UpdateFunc: func(_, object T) { changed(object) },
 		DeleteFunc: func(deleted cache.DeletedObject[T]) {
-			c.write.Lock()
-			defer c.write.Unlock()
-			var none T
-			if old := c.Get(deleted.GetNamespace(), deleted.GetName()); old != none {
-				c.commit(Either(old, deleted.OptionalObj), none)
-				c.reach(Either(old, deleted.OptionalObj).GetResourceVersion())
-			}
+			remove(deleted.GetNamespace(), deleted.GetName(), deleted.OptionalObj)
 		},
 	})
 	if err != nil {

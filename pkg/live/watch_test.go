@@ -14,7 +14,7 @@ import (
 )
 
 // threePods is a server that has the pods 1 to 3, and deletes the first as soon as it is watched. It lists them by the
-// page, or streams them, which the API servers of the other suites cannot.
+// page, or streams them, which an API server on an old etcd cannot.
 type threePods struct{ streams bool }
 
 func numbered(name, version int) *corev1.Pod {

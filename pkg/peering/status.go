@@ -134,7 +134,7 @@ func (f findings) apply(offer *v1alpha1.ResourceOffer) {
 		credentials = nil
 	}
 	if f.err != nil {
-		unready = &cluster.Fault{Reason: "CapacityUnknown", Message: "cannot read the remote's capacity: " + f.err.Error()}
+		unready = &cluster.Fault{Reason: v1alpha1.ReasonCapacityUnknown, Message: "cannot read the remote's capacity: " + f.err.Error()}
 	}
 	if offer.Withdrawing(time.Now()) {
 		withdrawing := &cluster.Fault{Reason: "Withdrawing", Message: "the node is being drained, within its pods' disruption budgets"}

@@ -73,7 +73,7 @@ func (f facts) network() string {
 	connection := f.tunnel.Status.Connection
 	text := fmt.Sprintf("%s, %s", f.tunnel.Spec.Backend, cmp.Or(connection.Status, v1alpha1.Connecting))
 	if connection.Transport != "" {
-		text += fmt.Sprintf(" over %s, round trip %s, last handshake %s ago", connection.Transport, connection.RoundTrip.Duration, f.now.Sub(connection.LastHandshake.Time).Round(time.Second))
+		text += fmt.Sprintf(" over %s, round trip %s, last handshake at %s", connection.Transport, connection.RoundTrip.Duration, connection.LastHandshake.Format(time.RFC3339))
 	}
 	if (f.tunnel.Down() || f.tunnel.WireGuard()) && connection.Message != "" {
 		text += ": " + connection.Message
@@ -117,7 +117,7 @@ func (f facts) health(peer *Peer) {
 		if f.offer.Spec.KubeconfigSecret != nil {
 			peer.Message = "no process serves this peer; install the Helm chart, or start `virtual-kubelet` without --remote"
 		}
-	case c != nil && c.Reason == "CapacityUnknown" && !peer.Ready:
+	case c != nil && c.Reason == v1alpha1.ReasonCapacityUnknown && !peer.Ready:
 		peer.Message = c.Message
 	}
 }

@@ -33,8 +33,8 @@ const maxTrusted = 16
 
 // Webhook is one process's end of the webhook. It has a certificate of its own, whose key is never stored.
 type Webhook struct {
-	// Service leads to every replica. Without one, the API server calls this process at its address.
-	Service string
+	// service leads to every replica. Without one, the API server calls this process at its address.
+	service string
 
 	namespace, address string
 	pair               tls.Certificate
@@ -78,12 +78,12 @@ func (w *Webhook) Register(ctx context.Context, h *home.Cluster) {
 		}
 		switch present := registered.Get("", name).DeepCopy(); {
 		case trusts(present):
-		case w.Service == "" && present != nil && present.Labels["app.kubernetes.io/name"] == "peerlet":
+		case w.service == "" && present != nil && present.Labels["app.kubernetes.io/name"] == "peerlet":
 			// The chart's replicas serve it.
 		case present != nil:
 			present.Webhooks = w.webhooks(w.bundle(certificate, present))
 			_, err = client.Update(ctx, present, metav1.UpdateOptions{})
-		case w.Service == "": // whoever made the Service makes and removes this too
+		case w.service == "": // whoever made the Service makes and removes this too
 			_, err = client.Create(ctx, &admission.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: w.webhooks(certificate)}, metav1.CreateOptions{})
 		}
 		if apierrors.IsAlreadyExists(err) {
@@ -92,7 +92,7 @@ func (w *Webhook) Register(ctx context.Context, h *home.Cluster) {
 		return err
 	})
 
-	if w.Service != "" {
+	if w.service != "" {
 		return
 	}
 	// A dead address would cost each matching pod the timeout. The cache may not have our last write.
@@ -104,7 +104,7 @@ func (w *Webhook) Register(ctx context.Context, h *home.Cluster) {
 }
 
 func (w *Webhook) bundle(own []byte, present *admission.MutatingWebhookConfiguration) []byte {
-	if w.Service == "" || len(present.Webhooks) == 0 {
+	if w.service == "" || len(present.Webhooks) == 0 {
 		return own
 	}
 	others, _ := certutil.ParseCertsPEM(present.Webhooks[0].ClientConfig.CABundle) // a damaged bundle trusts nobody
@@ -115,8 +115,8 @@ func (w *Webhook) bundle(own []byte, present *admission.MutatingWebhookConfigura
 func (w *Webhook) webhooks(bundle []byte) []admission.MutatingWebhook {
 	hook := func(name, path, resource string, operator metav1.LabelSelectorOperator, policies []string, conditions ...string) admission.MutatingWebhook {
 		client := admission.WebhookClientConfig{CABundle: bundle, URL: new("https://" + w.address + path)}
-		if w.Service != "" {
-			client.URL, client.Service = nil, &admission.ServiceReference{Namespace: w.namespace, Name: w.Service, Path: &path}
+		if w.service != "" {
+			client.URL, client.Service = nil, &admission.ServiceReference{Namespace: w.namespace, Name: w.service, Path: &path}
 		}
 		hook := admission.MutatingWebhook{
 			Name: name + ".peerlet.dev", ClientConfig: client, AdmissionReviewVersions: []string{"v1"},

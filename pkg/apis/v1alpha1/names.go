@@ -68,6 +68,8 @@ const (
 	PodOffloaded = Prefix + "Offloaded"
 	// ReasonRefused is its reason, and the pod's, while Peerlet will not offload the pod.
 	ReasonRefused = "OffloadRefused"
+	// ReasonCapacityUnknown is why an offer or a node is not Ready before the remote has been measured.
+	ReasonCapacityUnknown = "CapacityUnknown"
 )
 
 // TunnelDNSPort is where the pods of the tunnel's name server listen, behind port 53 of its Service.
