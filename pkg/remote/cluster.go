@@ -46,6 +46,8 @@ type Cluster struct {
 	identity atomic.Pointer[Identity]
 	limits   sync.Once
 	claims   singleflight.Group
+	// purged has the namespaces that earlier attempts at Purge have cleared, and whether each stays.
+	purged sync.Map
 	// impersonating is whether usage was last read through StatsAccount.
 	impersonating atomic.Bool
 	// recording keeps a burst of new namespaces from conflicting over the offer.

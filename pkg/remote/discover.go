@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,24 +46,35 @@ func (c *Cluster) discover(ctx context.Context, offer *v1alpha1.ResourceOffer) e
 	if err != nil {
 		return err
 	}
-	for home, name := range known {
+	return inParallel(known, func(home, name string) error {
+		wanted := slices.Contains(c.Origin.candidates(offer, home), name)
+		if wanted && c.Lookup(home) != nil {
+			return nil // an earlier attempt got this far
+		}
 		// Earlier runs may have had other credentials. A namespace that has since gone, or was never ours, refuses.
 		if err := c.enter(ctx, terms, name); err != nil && !refused(err) && !apierrors.IsNotFound(err) {
 			return err
 		}
-		if slices.Contains(c.Origin.candidates(offer, home), name) {
+		if wanted {
 			c.open(home, name)
-			continue
+			return nil
 		}
 		moved, err := c.leave(ctx, home, name)
-		if err != nil {
-			return err
-		}
-		if moved && fresh[home] != "" {
+		if err == nil && moved && fresh[home] != "" {
 			c.open(home, fresh[home])
 		}
+		return err
+	})
+}
+
+// inParallel visits some namespaces at a time. One by one, a few hundred in a distant cluster would take minutes.
+func inParallel(names map[string]string, visit func(key, value string) error) error {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for key, value := range names {
+		group.Go(func() error { return visit(key, value) })
 	}
-	return nil
+	return group.Wait()
 }
 
 func (c *Cluster) labelled(ctx context.Context) ([]corev1.Namespace, error) {
@@ -101,7 +113,7 @@ func remapOnceEmpty[T live.Object](ctx context.Context, c *Cluster, cache *live.
 		return err
 	}
 	check := func() {
-		if len(cache.All()) == 0 {
+		if cache.Empty() {
 			c.Remapped.Set(true)
 		}
 	}

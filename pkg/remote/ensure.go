@@ -70,12 +70,15 @@ func (c *Cluster) establish(ctx context.Context, offer *v1alpha1.ResourceOffer, 
 		n.secured.Set(offer.Spec.PodSecurity)
 		return nil
 	}
-	if known != nil && offer.Spec.NamespaceMap[home] == "" && known.Name == home {
-		// Our namespace was deleted, and its name has gone to someone else.
-		if err := c.record(ctx, home, ""); err != nil {
+	if known != nil && offer.Spec.NamespaceMap[home] == "" && known.Name == home && !known.leaving {
+		// The name has gone to someone else, or was ours only by the map. Our pods may still be there.
+		moved, err := c.leave(ctx, home, known.Name)
+		if err != nil {
 			return err
 		}
-		c.Remapped.Set(true)
+		if known.leaving = true; moved {
+			c.Remapped.Set(true)
+		}
 	}
 	return err
 }

@@ -36,6 +36,7 @@ type Namespace struct {
 	lifetime context.Context
 	close    context.CancelFunc
 	secured  live.Value[string] // the Pod Security level that was last seen to
+	leaving  bool               // whether it has been given up, or will be once empty; guarded by Cluster.claims
 }
 
 // Warning is a warning event about a pod.

@@ -45,13 +45,21 @@ func (c *Cluster) Purge(ctx context.Context) ([]string, error) {
 	for _, namespace := range labelled {
 		places[namespace.Name] = namespace.Labels[v1alpha1.LabelHomeNamespace]
 	}
-	var left []string
-	for name, home := range places {
-		kept, err := c.clear(ctx, home, name)
-		if err != nil {
-			return nil, err
+	if err := inParallel(places, func(name, home string) error {
+		if _, done := c.purged.Load(name); done {
+			return nil
 		}
-		if kept {
+		kept, err := c.clear(ctx, home, name)
+		if err == nil {
+			c.purged.Store(name, kept)
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	var left []string
+	for name := range places {
+		if kept, _ := c.purged.Load(name); kept == true {
 			left = append(left, name)
 		}
 	}

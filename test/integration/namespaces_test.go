@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"net/http"
 	"strings"
+	"sync/atomic"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -90,6 +92,48 @@ var _ = Describe("A remote namespace", func() {
 		object(p.remote.CoreV1().ConfigMaps(old), remote.Anchor).awaitGone()
 		Expect(p.run("later").place()).To(Equal(lent))
 		Expect(object(p.remote.CoreV1().Namespaces(), lent).get()).To(HaveField("Labels", HaveLen(1)), "the lender's namespace is not labelled")
+	})
+
+	It("is kept until its pods have gone when the map that lent it under its own name is removed", func() {
+		p := offered()
+		p.changeOffer(mapping(p.namespace, newNamespace(p.remote, p.namespace)))
+		first := p.serve()
+		web := p.run("web")
+		first.stop()
+		p.changeOffer(func(spec *v1alpha1.ResourceOfferSpec) { spec.NamespaceMap = nil })
+		p.serve()
+		later := p.submit("later")
+		later.await(say("someone else's"))
+		Consistently(web.get).Should(bePhase(corev1.PodRunning))
+		web.expectUndisturbed()
+		web.delete()
+		web.terminate()
+		Expect(later.start().place()).To(HavePrefix(p.namespace + "-"))
+		object(p.remote.CoreV1().ConfigMaps(p.namespace), remote.Anchor).awaitGone()
+	})
+
+	It("is cleared beside the others at a withdrawal, and only once", func() {
+		p, answer := served(), make(chan struct{})
+		var pods []pod
+		for range 3 {
+			p.namespace = newNamespace(p.home, unique("peer"))
+			pods = append(pods, p.submit("web"))
+			pods[len(pods)-1].twin()
+		}
+		const clearing = `^DELETE .*/pods\?labelSelector`
+		var refused atomic.Bool
+		p.toRemote.on(clearing, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if !refused.Swap(true) {
+				next = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { kit.Refuse(w, http.StatusInternalServerError) })
+			}
+			hold(answer)(w, r, next)
+		})
+		begun := p.toRemote.sent(clearing)
+		p.offer.delete()
+		Eventually(begun).WithTimeout(patience / 2).Should(HaveLen(len(pods)))
+		close(answer)
+		p.offer.awaitGone()
+		Expect(begun()).To(HaveLen(len(pods) + 1))
 	})
 
 	It("serves one peering, even if two map to it", func() {
