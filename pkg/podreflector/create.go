@@ -83,7 +83,7 @@ func (j *job) create(ctx context.Context) (failure error) {
 		} else if j.own() != nil {
 			return j.mirror(ctx)
 		}
-		if taken && inDoubt {
+		if taken && inDoubt && j.vacant {
 			return err // it may have gone since, so the mark stays
 		}
 	}

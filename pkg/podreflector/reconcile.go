@@ -20,6 +20,8 @@ type job struct {
 	facts
 	key types.NamespacedName
 	n   *remote.Namespace // nil while the home namespace has none
+	// vacant is whether a live read has found no remote pod of this name, ours or not.
+	vacant bool
 }
 
 func (r *Reflector) reconcile(ctx context.Context, key types.NamespacedName) error {
@@ -132,7 +134,7 @@ func (j *job) checkRemote(ctx context.Context) error {
 		return nil
 	}
 	pod, err := j.Remote.CoreV1().Pods(j.n.Name).Get(ctx, j.key.Name, metav1.GetOptions{})
-	if err == nil {
+	if j.vacant = apierrors.IsNotFound(err); err == nil {
 		if j.setTwin(pod); j.twin != nil && j.Remote.Origin.Owns(pod, j.key.Namespace) {
 			j.remember(pod)
 		}

@@ -119,6 +119,9 @@ func ended(home, last *corev1.Pod, v view) *corev1.Pod {
 	for _, kind := range []corev1.PodConditionType{corev1.PodReady, corev1.ContainersReady} {
 		setCondition(status, corev1.PodCondition{Type: kind, Status: corev1.ConditionFalse, Reason: "PodFailed"}, v.now)
 	}
+	if holds(pod, corev1.PodReadyToStartContainers) {
+		setCondition(status, corev1.PodCondition{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionFalse}, v.now)
+	}
 	for _, statuses := range []*[]corev1.ContainerStatus{&status.InitContainerStatuses, &status.ContainerStatuses, &status.EphemeralContainerStatuses} {
 		*statuses = slices.Clone(*statuses)
 		for i := range *statuses {

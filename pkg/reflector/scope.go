@@ -27,6 +27,8 @@ type scope struct {
 	n *remote.Namespace
 	// lifetime ends with the namespace, whose caches then stand still.
 	lifetime context.Context
+	// denied is how long findLeftovers last waited for a right.
+	denied time.Duration
 
 	configMaps *kind[*corev1.ConfigMap]
 	secrets    *kind[*corev1.Secret]
@@ -111,7 +113,9 @@ func (f *Reflector) findLeftovers(ctx context.Context, namespace string) error {
 	client := s.remote.NetworkingV1()
 	policiesErr, ingressesErr := startIfAny(ctx, s.n, client.NetworkPolicies(s.n.Name), s.policies), startIfAny(ctx, s.n, client.Ingresses(s.n.Name), s.ingresses)
 	if apierrors.IsForbidden(policiesErr) {
-		f.opened.AddAfter(namespace, 10*time.Second) // a leftover policy goes on allowing traffic, so the right is awaited
+		// A leftover policy goes on allowing traffic, so the right is awaited.
+		s.denied = min(2*s.denied+5*time.Second, 10*time.Minute)
+		f.opened.AddAfter(namespace, s.denied)
 	}
 	return utilerrors.FilterOut(utilerrors.NewAggregate([]error{policiesErr, ingressesErr}), apierrors.IsForbidden)
 }
