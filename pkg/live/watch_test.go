@@ -3,6 +3,9 @@ package live
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -54,3 +57,30 @@ var _ = DescribeTable("a watch fills its cache and follows on", func(ctx SpecCon
 	Entry("from pages", threePods{}),
 	Entry("from a stream", threePods{streams: true}),
 )
+
+// overloaded is a server that has too many requests for any.
+type overloaded struct{ asked *atomic.Int32 }
+
+func (s overloaded) List(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
+	s.asked.Add(1)
+	return nil, apierrors.NewTooManyRequests("", 1)
+}
+
+func (s overloaded) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	_, err := s.List(ctx, options)
+	return nil, err
+}
+
+// This is no Ginkgo spec because the fake clock needs a test of its own.
+func TestOverloadedServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, g := overloaded{new(atomic.Int32)}, NewWithT(t)
+		ctx, stop := context.WithCancel(t.Context())
+		defer time.Sleep(time.Minute) // the reflector finishes its own pause
+		defer stop()
+		cache := Watch[*corev1.Pod](ctx, server, Filter{})
+		g.Expect(cache.Wait(t.Context())).To(MatchError(apierrors.IsTooManyRequests, "a 429"))
+		time.Sleep(time.Minute)
+		g.Expect(server.asked.Load()).To(BeNumerically("~", 8, 2))
+	})
+}
