@@ -70,6 +70,9 @@ type entry[T live.Resource] struct {
 	versions       [2]string
 	checked, renew time.Time
 	failure        string
+	// refusal is the last write's error if that was forbidden, at the time refused.
+	refusal error
+	refused time.Time
 }
 
 func newKind[T live.Resource](ctx context.Context, s *scope, name string, c client[T], cache *live.Cache[T], merge func(into, want T) bool, permanent ...string) *kind[T] {

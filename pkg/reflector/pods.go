@@ -36,6 +36,9 @@ func (f *Reflector) Prepare(ctx context.Context, pod *corev1.Pod) ([]corev1.Host
 	}
 	if f.tunnel().WireGuard() {
 		_ = f.home.Slices().Wait(ctx) // without them, Services still lead to offloaded pods
+		if err := f.awaitIngresses(ctx); err != nil {
+			return nil, err
+		}
 	}
 	s := f.scope(pod.Namespace)
 	if s == nil {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/record"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
@@ -143,7 +144,9 @@ func (f *Reflector) Run(ctx context.Context) {
 	defer others.Wait()
 	others.Go(func() { f.publications.Run(ctx, 2, f.report) })
 	others.Go(func() { f.opened.Run(ctx, 2, f.findLeftovers) })
-	_ = f.home.Ingresses().Wait(ctx) // they say which Services not to join; without the right to read them, none is published
+	if !work.Retry(ctx, "home Ingresses", f.awaitIngresses) {
+		return
+	}
 	f.queue.Run(ctx, workers, func(ctx context.Context, k key) error {
 		if err := f.remote.Usable(); err != nil {
 			f.queue.AddAfter(k, recheck)
@@ -151,6 +154,14 @@ func (f *Reflector) Run(ctx context.Context) {
 		}
 		return k.kind.repair(ctx, k.name)
 	})
+}
+
+// awaitIngresses waits for what says which Services not to join. Without the right to read them, none is published.
+func (f *Reflector) awaitIngresses(ctx context.Context) error {
+	if err := f.home.Ingresses().Wait(ctx); !apierrors.IsForbidden(err) {
+		return err
+	}
+	return nil
 }
 
 func (f *Reflector) scope(home string) *scope {

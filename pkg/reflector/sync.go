@@ -14,6 +14,9 @@ import (
 // recheck is how soon to look again at a copy that has to wait.
 const recheck = 2 * time.Second
 
+// refusalLife is longer than the workers' longest pause between tries.
+const refusalLife = 10 * time.Second
+
 // repair is sync with nobody waiting for it, so it reports a new failure itself.
 func (k *kind[T]) repair(ctx context.Context, name string) error {
 	err := k.sync(ctx, name, time.Time{})
@@ -65,6 +68,10 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 		(version != "" || e.checked.After(since)) && (e.renew.IsZero() || now.Before(e.renew)) {
 		return nil
 	}
+	// The workers go on trying. If each pod did too, it would pay a round trip for every Service that is over the quota.
+	if !since.IsZero() && e.refusal != nil && since.Sub(e.refused) < refusalLife {
+		return e.refusal
+	}
 	if !k.cache.Synced() && k.cache.Wait(ctx) == nil {
 		present = k.cache.Get(k.scope.n.Name, name)
 	}
@@ -72,8 +79,11 @@ func (k *kind[T]) sync(ctx context.Context, name string, since time.Time) error 
 	if err == nil {
 		present, err = k.write(ctx, name, present, want)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", k.describe(name), err)
+	if e.refusal = nil; err != nil {
+		if err = fmt.Errorf("%s: %w", k.describe(name), err); apierrors.IsForbidden(err) {
+			e.refusal, e.refused = err, now
+		}
+		return err
 	}
 	e.versions, e.checked, e.renew = [2]string{version, versionOf(present)}, now, renew
 	return nil

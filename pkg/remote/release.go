@@ -71,5 +71,5 @@ func (c *Cluster) contents(ctx context.Context, home, name string) (pods, claims
 	if apierrors.IsForbidden(err) {
 		err = nil // then we have made none
 	}
-	return len(podList.Items) > 0, len(claimList.Items) > 0, err
+	return len(podList.Items) > 0 || podList.Continue != "", len(claimList.Items) > 0 || claimList.Continue != "", err // a page may be empty
 }

@@ -93,7 +93,7 @@ func (s *site) removeBase(ctx context.Context) error {
 		return err
 	}
 	others, err := s.CoreV1().Secrets(s.namespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelOrigin, Limit: 1})
-	if err != nil || len(others.Items) > 0 {
+	if err != nil || len(others.Items) > 0 || others.Continue != "" {
 		return err
 	}
 	return s.Remove(ctx, Base(s.namespace, us, s.atHome)...)

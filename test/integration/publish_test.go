@@ -75,6 +75,19 @@ var _ = Describe("Publishing", func() {
 		service.await(HaveField("Annotations", HaveLen(1)), show("IP", "203.0.113.1"))
 	})
 
+	It("joins no Service while home's Ingresses cannot be read for a passing cause", func() {
+		p.toHome.on("^GET .*/ingresses", refuse(http.StatusTooManyRequests))
+		_, backend := p.addService("web")
+		addIngress("web")
+		p.addWireGuard().embed()
+		web := p.submit("web")
+		web.await(HaveField("Status.Reason", "OffloadWaiting"))
+		Consistently(backend.exists).Should(BeFalse())
+		p.toHome.mend()
+		web.start()
+		Expect(backend.await()).NotTo(beJoined())
+	})
+
 	It("copies an annotated Ingress but not its Secret, keeps its backend out of the tunnel, and watches none before", func() {
 		watches, said := p.toRemote.sent(`/ingresses\?.*watch=true`), p.said()
 		p.addWireGuard().embed()

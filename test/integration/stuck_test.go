@@ -88,6 +88,12 @@ var _ = Describe("Nothing stays stuck", func() {
 		p.changeOffer(mapping(p.namespace, lent))
 		p.serve()
 		Expect(p.run("web").twin().await().Spec.HostAliases).To(ConsistOf(And(HaveField("IP", "192.0.2.0"), HaveField("Hostnames", ContainElement("kubernetes.default")))))
+		const pods = 40
+		tries := p.toRemote.sent("^POST .*/services$")
+		for range pods {
+			p.submit(unique("web")).twin()
+		}
+		Expect(len(tries())).To(BeNumerically("<", pods), "each pod must not try the Service again")
 	})
 
 	It("remotely once a home namespace is deleted, and its name can be used again", func() {
