@@ -85,7 +85,10 @@ func (g guard) bearer(ctx context.Context, token string) (none authenticationv1.
 	if user, known := g.users.Get(digest); known {
 		return user.(authenticationv1.UserInfo), nil
 	}
-	if err := g.reviews.Wait(ctx); err != nil {
+	// With a deadline the limiter refuses at once, instead of running up a debt that outlasts the flood.
+	turn, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if err := g.reviews.Wait(turn); err != nil {
 		return none, err
 	}
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}

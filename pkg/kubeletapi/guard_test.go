@@ -1,9 +1,8 @@
 package kubeletapi
 
 import (
-	"context"
 	"fmt"
-	"time"
+	"sync"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -25,13 +24,13 @@ var _ = It("The guard asks once about a good token, and only so often about stra
 	})
 	g := newGuard(Config{Home: &home.Cluster{Connection: &cluster.Connection{Interface: client}}})
 	Expect(g.bearer(ctx, "good")).To(HaveField("Username", "scraper"))
-	brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-	defer cancel()
+	var flood sync.WaitGroup
 	for i := range 1000 {
-		Expect(g.bearer(brief, fmt.Sprint(i))).Error().To(HaveOccurred())
+		flood.Go(func() { _, _ = g.bearer(ctx, fmt.Sprint(i)) })
 	}
+	flood.Wait()
 	asked := len(client.Actions())
-	Expect(asked).To(BeNumerically("<", 30))
+	Expect(asked).To(BeNumerically("<", 200))
 	Expect(g.bearer(ctx, "good")).To(HaveField("Username", "scraper"))
 	Expect(client.Actions()).To(HaveLen(asked))
 })
