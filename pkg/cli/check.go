@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -41,6 +42,8 @@ type checker struct {
 	*options
 	image    string
 	failures int
+	// interrupted returns an error once the user has stopped the command, after which findings mean nothing.
+	interrupted func() error
 
 	h      *home.Cluster
 	homeID string
@@ -64,7 +67,10 @@ To test the ways between the clusters it briefly runs a pod on one Ready node of
 			if err := o.validate(); err != nil {
 				return err
 			}
-			if c.run(command.Context(), names); c.failures > 0 {
+			c.interrupted = command.Context().Err
+			if c.run(command.Context(), names); c.interrupted() != nil {
+				return errors.New("interrupted before all was checked")
+			} else if c.failures > 0 {
 				return fmt.Errorf("%d of the checks failed", c.failures)
 			}
 			return nil
@@ -81,6 +87,9 @@ To test the ways between the clusters it briefly runs a pod on one Ready node of
 
 // say prints a finding, and reports whether it is no failure.
 func (c *checker) say(f finding) bool {
+	if c.interrupted() != nil {
+		return false
+	}
 	mark := map[level]string{passed: green.on(c.stdout, "ok  "), warned: yellow.on(c.stdout, "warn"), failed: red.on(c.stdout, "FAIL")}[f.level]
 	fmt.Fprintf(c.stdout, "%s  %s\n", mark, plain(f.text))
 	if f.mend != "" {
@@ -115,7 +124,7 @@ func (c *checker) run(ctx context.Context, names []string) {
 		}
 	} else {
 		offers, err := listOffers(ctx, c.h, names)
-		c.say(verdict(fmt.Sprintf("there are %d peers to check", len(offers)), err))
+		c.say(verdict(fmt.Sprintf("peers to check: %d", len(offers)), err))
 		for i := range offers {
 			c.checkPeer(ctx, &offers[i], c.storedKubeconfig(ctx, &offers[i]))
 		}

@@ -71,7 +71,7 @@ func (c *checker) checkPeer(ctx context.Context, offer *v1alpha1.ResourceOffer, 
 	default:
 		say(finding{text: "the node is Ready"})
 		node := peer.Nodes[slices.IndexFunc(peer.Nodes, func(node report.Node) bool { return node.Ready })].Name
-		say(c.tryKubelet(ctx, node, "let the API server reach the node's address and port, or start Peerlet with a --node-ip that it can reach"))
+		say(c.tryKubelet(ctx, node, "make sure that Peerlet still runs; then let the API server reach the node's address and port, or start Peerlet with a --node-ip that it can reach"))
 		say(c.tryWebhook(ctx))
 		say(c.tryHomeAPI(ctx, offer, node))
 	}

@@ -18,8 +18,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/retry"
 
 	"peerlet.dev/peerlet/pkg/apis/v1alpha1"
+	"peerlet.dev/peerlet/pkg/cluster"
 	"peerlet.dev/peerlet/pkg/podreflector"
 	"peerlet.dev/peerlet/pkg/remote"
 )
@@ -84,9 +86,7 @@ func (c *checker) tryKubeletPort(ctx context.Context) finding {
 	if len(reached) > 0 {
 		result = finding{text: "the home API server reaches this machine at " + address.Address}
 	}
-	if err := nodes.Delete(context.WithoutCancel(ctx), node.Name, metav1.DeleteOptions{}); err != nil {
-		return finding{failed, "the stand-in node is left: " + err.Error(), "kubectl delete node " + node.Name}
-	}
+	c.remove(ctx, "node "+node.Name, node.Name, nodes.Delete)
 	return result
 }
 
@@ -123,7 +123,7 @@ func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer,
 		return untested(err.Error())
 	}
 	pods, name, cause := c.h.CoreV1().Pods(pod.Namespace), pod.Name, "the pod did not finish in time"
-	defer func() { _ = pods.Delete(context.WithoutCancel(ctx), name, metav1.DeleteOptions{}) }() // its deadline ends it otherwise
+	defer c.remove(ctx, "pod -n "+pod.Namespace+" "+name, name, pods.Delete)
 	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, 45*time.Second, false, func(ctx context.Context) (_ bool, err error) {
 		if pod, err = pods.Get(ctx, name, metav1.GetOptions{}); err != nil {
 			return false, err
@@ -145,6 +145,18 @@ func (c *checker) tryHomeAPI(ctx context.Context, offer *v1alpha1.ResourceOffer,
 	}
 	return finding{failed, fmt.Sprintf("offloaded pods do not reach the home API server, so in-cluster clients fail: %s", pod.Status.ContainerStatuses[0].State.Terminated.Message),
 		"open that way, or start Peerlet with a --home-api-address that the remote's pods can reach"}
+}
+
+// remove deletes what a check has made, even after an interrupt. That closes the sockets, so one try may not do.
+func (c *checker) remove(ctx context.Context, what, name string, remove func(context.Context, string, metav1.DeleteOptions) error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if err := retry.OnError(retry.DefaultBackoff, func(error) bool { return true }, func() error {
+		return cluster.IgnoreNotFound(remove(ctx, name, metav1.DeleteOptions{}))
+	}); err != nil {
+		c.failures++
+		fmt.Fprintf(c.stderr, "A check has left something behind (%v). Remove it with `kubectl delete %s`.\n", err, what)
+	}
 }
 
 func (c *checker) probePod(node string) *corev1.Pod {

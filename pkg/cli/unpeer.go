@@ -81,7 +81,7 @@ func (u *unpeering) run(ctx context.Context, names []string) (err error) {
 			errs = append(errs, u.unpeer(ctx, &offers[i]))
 			continue
 		}
-		fmt.Fprintf(u.stderr, "There is no peer %s in namespace %s.\n", quote(name), u.namespace)
+		fmt.Fprintf(u.stderr, "There is no peer %s in namespace %s; `virtual-kubelet status` lists those that there are.\n", quote(name), u.namespace)
 		if u.force && !u.dryRun {
 			errs = append(errs, peering.Abandon(ctx, u.h, name)) // an earlier run may have been interrupted
 		}

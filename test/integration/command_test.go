@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -232,4 +233,21 @@ var _ = It("The example of embedding runs a pod", func() {
 	p.node.await(beReady(), haveAllocatable(corev1.ResourceCPU, "8"))
 	p.catchUp()
 	Eventually(session.Interrupt()).Should(gexec.Exit(0))
+})
+
+var _ = It("An interrupted check takes its pod away, and blames nothing", func() {
+	p := served()
+	p.run("web")
+	probes := func() ([]corev1.Pod, error) {
+		list, err := p.home.CoreV1().Pods(p.namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name!=web"})
+		return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }), err
+	}
+	way := newPath(p.home)
+	polls := way.sent("^GET .*/pods/peerlet-check-")
+	check := kit.Start("check", p.name, "--home", way.Kubeconfig, "--namespace", p.system)
+	Eventually(polls).ShouldNot(BeEmpty())
+	Expect(probes()).To(HaveLen(1))
+	Eventually(check.Terminate()).Should(gexec.Exit(130))
+	Expect(probes()).To(BeEmpty())
+	Expect(string(check.Out.Contents())).NotTo(ContainSubstring("context canceled"))
 })
