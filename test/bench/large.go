@@ -26,11 +26,12 @@ func (l *lab) large() {
 	warm := l.batch("warm-up", virtualNode) // or the first thousand would pay for the API servers' start
 	warm.add(200)
 	warm.remove(l.delete)
+	onNode := live.Summarise(ctx, l.home.CoreV1().Pods(""), live.Filter{Fields: "spec.nodeName=" + virtualNode}, func(pod *corev1.Pod) *live.Stamp { return new(live.StampOf(pod)) })
 	empty, nodeLease, ownLease := p.memory(), l.leaseAge(corev1.NamespaceNodeLease), l.leaseAge(home.DefaultNamespace)
 	firstTime := b.add(few) / few
 	firstMemory := (p.memory() - empty) / few
 
-	var restTime, slowest float64
+	var restTime, slowest, slowestSeen float64
 	done := make(chan struct{})
 	go func() { restTime = b.add(many-few) / (many - few); close(done) }()
 	for bursting := true; bursting; {
@@ -38,13 +39,15 @@ func (l *lab) large() {
 		case <-done:
 			bursting = false
 		case <-time.After(3 * time.Second):
-			slowest = max(slowest, other.arrival())
+			unseen, rest := other.arrival(onNode)
+			slowest, slowestSeen = max(slowest, unseen+rest), max(slowestSeen, rest)
 		}
 	}
 	perPod := (p.memory() - empty) / many
 	l.report("time for each pod", restTime/firstTime, "x at 1,000", atMost(1), fmt.Sprintf("%.1f ms, from %.1f", restTime*1000, firstTime*1000))
 	l.report("memory for each pod", perPod/firstMemory, "x at 1,000", atMost(1), fmt.Sprintf("%.1f KiB, from %.1f; %.0f MiB in all", perPod*1024, firstMemory*1024, p.memory()))
 	l.report("longest that another namespace's pod took to get there", slowest, "s", atMost(10), "the remote scheduler then has a queue of its own")
+	l.report("longest from when a watch of the node's pods showed it", slowestSeen, "s", atMost(10), "the rest is the home API server's lag")
 	l.report("slowest pod of the burst, over its median pod", b.here.slowest(), "x", target{}, "from the first sight of it to Ready")
 	l.report("worst age of the node's lease", nodeLease(), "s", atMost(20), "renewed every 10 s, lapses at 40")
 	l.report("worst age of the peering's lease", ownLease(), "s", atMost(10), "")
@@ -72,11 +75,12 @@ func (l *lab) large() {
 	l.report("at rest: writes in 20 s, leases aside", resting.writes(""), "", atMost(0), fmt.Sprintf("%.1f%% of a core, %.0f MiB", (p.cpu()-used)/rest.Seconds()*100, p.memory()))
 }
 
-// arrival creates a pod, and returns the seconds until the remote cluster has it. It asks, since a busy server's watches lag.
-func (b *batch) arrival() float64 {
+// arrival creates a pod, and returns the seconds until a watch like the program's shows it, and from then until the
+// remote cluster has it. It asks for that, since a busy server's watches lag.
+func (b *batch) arrival(onNode *live.Cache[*live.Stamp]) (unseen, rest float64) {
 	namespace, name := b.key(b.created)
-	return timed(func() {
-		b.submit(1)
+	unseen = timed(func() { b.submit(1); until("a pod's event", func() bool { return onNode.Get(namespace, name) != nil }) })
+	return unseen, timed(func() {
 		poll("a pod's copy", 100*time.Millisecond, func() bool {
 			_, err := b.remote.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 			return err == nil
