@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"bytes"
 	"encoding/json"
 	"encoding/pem"
 	"io"
@@ -54,6 +55,12 @@ func NewProxy(to *Cluster) *Proxy {
 	upgradable.NextProtos = []string{"http/1.1"}
 	plain, upgrading := forward(to.Config), forward(upgradable)
 	p.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A client stops sending at a refusal, and a reverse proxy that still reads from it then never ends the reply.
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		next := plain
 		if r.Header.Get("Upgrade") != "" {
 			next = upgrading
